@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.22)
+project(ratchet_engine LANGUAGES CXX)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(Threads REQUIRED)
+find_path(NLOHMANN_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
+
+add_library(ratchet_engine STATIC
+  src/base/crc32c.cc
+  src/cpu/arena.cc
+  src/cpu/cpu_backend.cc
+  src/cpu/decoder.cc
+  src/cpu/embedding.cc
+  src/cpu/image_network.cc
+  src/cpu/kernels/dispatch.cc
+  src/cpu/kernels/portable.cc
+  src/cpu/packed_matrix.cc
+  src/cpu/thread_pool.cc
+  src/cpu/usable_cores.cc
+  src/image/attention_box.cc
+  src/image/frontal_view.cc
+  src/image/preprocess.cc
+  src/model/config.cc
+  src/model/container.cc
+  src/model/json_view.cc
+  src/model/mapped_file.cc
+  src/model/model_file.cc
+  src/model/weights.cc
+  src/runtime/generation.cc
+  src/runtime/model.cc
+  src/runtime/report.cc
+  src/runtime/session_pool.cc
+  src/runtime/token_loop.cc
+  src/text/sentences.cc
+  src/text/vocabulary.cc
+)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(ratchet_engine PRIVATE src/cpu/kernels/avx2.cc)
+  set_source_files_properties(src/cpu/kernels/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+endif()
+
+target_compile_features(ratchet_engine PUBLIC cxx_std_20)
+# Fusing is left to the kernels, so that the compiler's choices cannot change a result.
+target_compile_options(ratchet_engine PRIVATE -Wall -Wextra -ffp-contract=off -fno-math-errno)
+target_include_directories(ratchet_engine PUBLIC src)
+target_include_directories(ratchet_engine SYSTEM PRIVATE ${NLOHMANN_JSON_INCLUDE_DIR})
+target_link_libraries(ratchet_engine PUBLIC Threads::Threads)
+set_target_properties(ratchet_engine PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden
+)

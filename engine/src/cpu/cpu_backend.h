@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "model/model_file.h"
+#include "runtime/backend.h"
+
+namespace ratchet::cpu {
+
+// Copies the weights out of `file`. `config` is the file's, and must outlive the back end.
+std::unique_ptr<Backend> make_backend(const ModelFile& file, const Config& config,
+                                      Precision precision, int threads);
+
+}  // namespace ratchet::cpu

@@ -1,0 +1,43 @@
+// Compiled with -mavx2 -mfma -mf16c.
+#include <immintrin.h>
+
+#include "cpu/kernels/table-inl.h"
+
+namespace ratchet::cpu {
+namespace {
+
+struct Avx2 {
+  using Floats [[gnu::vector_size(32)]] = float;
+  using Ints [[gnu::vector_size(32)]] = int32_t;
+
+  static constexpr int kTileRows = 6;  // 12 of the 16 registers hold sums
+
+  static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
+
+  // Each lane of `a` and `b` is a pair of int16.
+  static Ints multiply_add(Ints a, Ints b, Ints sum) {
+    return sum + reinterpret_cast<Ints>(
+                     _mm256_madd_epi16(reinterpret_cast<__m256i>(a), reinterpret_cast<__m256i>(b)));
+  }
+
+  static Floats widen(const Half* from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  }
+
+  static Ints widen(const int8_t* from) {
+    return reinterpret_cast<Ints>(
+        _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+  }
+
+  static float sum(Floats values) {
+    const __m128 four = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
+    const __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+  }
+};
+
+}  // namespace
+
+const Kernels kAvx2Kernels = make_kernels<Avx2>("avx2");
+
+}  // namespace ratchet::cpu

@@ -1,0 +1,35 @@
+#include "cpu/kernels/dispatch.h"
+
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace ratchet::cpu {
+
+std::vector<const Kernels*> supported_kernels() {
+  std::vector<const Kernels*> tables;
+#ifdef __x86_64__
+  // Every processor with these two also has F16C, which not every compiler can ask about.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    tables.push_back(&kAvx2Kernels);
+  }
+#endif
+  tables.push_back(&kPortableKernels);
+  return tables;
+}
+
+const Kernels& select_kernels() {
+  const char* variable = std::getenv("RATCHET_CPU_KERNELS");
+  const std::string_view forced = variable == nullptr ? "" : variable;
+  std::string names;
+  for (const Kernels* table : supported_kernels()) {
+    if (forced.empty() || forced == table->name) return *table;
+    names += concat(names.empty() ? "" : ", ", table->name);
+  }
+  fail<BackendError>("RATCHET_CPU_KERNELS is '", forced, "', but this processor runs: ", names,
+                     ". Choose one of those, or unset it.");
+}
+
+}  // namespace ratchet::cpu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+
+#include "cpu/arena.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/thread_pool.h"
+#include "model/weights.h"
+
+namespace ratchet::cpu {
+
+inline constexpr float kRelu = 0.0F;  // as negative slopes
+inline constexpr float kNoActivation = 1.0F;
+
+// The rows that a matrix multiplies. An int8 matrix reads what quantize() adds.
+struct InputRows {
+  const float* values;
+  ptrdiff_t stride;
+  int count;
+  const int16_t* quantized = nullptr;
+  const float* scales = nullptr;
+};
+
+struct OutputRows {
+  float* values;
+  ptrdiff_t stride;
+  float negative_slope = kNoActivation;
+};
+
+// A linear map in the layout of the kernels. Its memory belongs to the arena.
+class PackedMatrix {
+ public:
+  PackedMatrix() = default;
+  // Stacks the outputs of `parts`, which take the same input. A part's bias may be empty.
+  PackedMatrix(std::initializer_list<Linear> parts, Precision precision, Arena& arena);
+
+  Precision precision() const { return precision_; }
+  int inputs() const { return inputs_; }
+  int outputs() const { return outputs_; }
+  int panels() const { return (outputs_ + kPanelWidth - 1) / kPanelWidth; }
+
+  // Rounds rows to int16, which loses far less than the int8 weights do and costs no more to
+  // multiply. `values` needs room for count * (inputs() + 1).
+  InputRows quantize(const Kernels& kernels, InputRows rows, int16_t* values, float* scales) const;
+
+  void multiply(const Kernels& kernels, const InputRows& input, const OutputRows& output,
+                Range panels) const;
+
+ private:
+  template <typename Weight>
+  void pack(std::initializer_list<Linear> parts, Arena& arena);
+
+  Precision precision_ = Precision::kFp32;
+  int inputs_ = 0;
+  int outputs_ = 0;
+  int depth_ = 0;  // inputs_, padded to a whole number of the kernel's steps
+  const void* panels_ = nullptr;
+  const float* scales_ = nullptr;
+  const float* bias_ = nullptr;
+};
+
+}  // namespace ratchet::cpu

@@ -1,0 +1,144 @@
+// The bilinear and nearest recipes follow the RATCHET authors' programs to the last rounding,
+// because a model is only right on the geometry that it was trained with.
+#include "image/preprocess.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace ratchet {
+namespace {
+
+float* output_row(NetworkInput& input, int row) {
+  const int top = static_cast<int>(input.vertical.start);
+  const int left = static_cast<int>(input.horizontal.start);
+  return &input.pixels[static_cast<size_t>(top + row) * input.size + left];
+}
+
+// TensorFlow's resize_with_pad, in float32. Its rounding leaves some long sides one pixel short.
+AxisPlacement fit_as_tensorflow(int extent, int longest, int size) {
+  const auto side = static_cast<float>(size);
+  const float length = static_cast<float>(extent) / (static_cast<float>(longest) / side);
+  return {extent, std::max(0.0F, std::floor((side - length) / 2)), std::floor(length)};
+}
+
+struct Interpolation {
+  int low;
+  int high;
+  float weight;
+};
+
+std::vector<Interpolation> interpolations(const AxisPlacement& axis) {
+  const float step = static_cast<float>(axis.extent) / static_cast<float>(axis.length);
+  std::vector<Interpolation> result(static_cast<size_t>(axis.length));
+  for (size_t i = 0; i < result.size(); ++i) {
+    const float at = (static_cast<float>(i) + 0.5F) * step - 0.5F;
+    result[i] = {std::clamp(static_cast<int>(std::floor(at)), 0, axis.extent - 1),
+                 std::min(static_cast<int>(std::ceil(at)), axis.extent - 1), at - std::floor(at)};
+  }
+  return result;
+}
+
+void resize_bilinear(const Image& image, NetworkInput& input) {
+  const auto mix = [](float a, float b, float weight) { return a + (b - a) * weight; };
+  const std::vector<Interpolation> columns = interpolations(input.horizontal);
+  int row = 0;
+  for (const Interpolation& y : interpolations(input.vertical)) {
+    const float* above = image.row(y.low);
+    const float* below = image.row(y.high);
+    float* out = output_row(input, row++);
+    for (const Interpolation& x : columns) {
+      *out++ = mix(mix(above[x.low], above[x.high], x.weight),
+                   mix(below[x.low], below[x.high], x.weight), y.weight);
+    }
+  }
+}
+
+// The nearest recipe pads to a square first, with an odd extra line before the image.
+int lines_before(int extent, int longest) { return (longest - extent + 1) / 2; }
+
+AxisPlacement fit_padded(int extent, int longest, int size) {
+  const double scale = static_cast<double>(size) / longest;
+  return {extent, lines_before(extent, longest) * scale, extent * scale};
+}
+
+void resize_nearest(const Image& image, NetworkInput& input) {
+  const int longest = std::max(image.rows, image.columns);
+  const double step = 1 / (static_cast<double>(input.size) / longest);
+  const auto source = [&](int index, int extent) {
+    return std::min(static_cast<int>(index * step), longest - 1) - lines_before(extent, longest);
+  };
+  for (int row = 0; row < input.size; ++row) {
+    const int y = source(row, image.rows);
+    if (y < 0 || y >= image.rows) continue;
+    for (int column = 0; column < input.size; ++column) {
+      const int x = source(column, image.columns);
+      if (0 <= x && x < image.columns) input.pixels[row * input.size + column] = image.row(y)[x];
+    }
+  }
+}
+
+AxisPlacement fit_centred(int extent, int longest, int size) {
+  const double length = std::round(static_cast<double>(extent) * size / longest);
+  return {extent, std::floor((size - length) / 2), length};
+}
+
+// Calls add(source index, weight) for each source pixel under output pixel `index`.
+template <typename Add>
+void for_each_covered(const AxisPlacement& axis, int index, const Add& add) {
+  const double step = axis.extent / axis.length;
+  const double from = index * step;
+  const double to = std::min(from + step, static_cast<double>(axis.extent));
+  for (int source = static_cast<int>(from); source < to; ++source) {
+    const double overlap = std::min(to, source + 1.0) - std::max(from, static_cast<double>(source));
+    add(source, static_cast<float>(overlap / step));
+  }
+}
+
+// Averages what each output pixel covers, so a detector's noise and grid lines do not alias.
+void resize_area(const Image& image, NetworkInput& input) {
+  std::vector<float> line(image.columns);
+  for (int row = 0; row < input.vertical.length; ++row) {
+    std::ranges::fill(line, 0.0F);
+    for_each_covered(input.vertical, row, [&](int y, float weight) {
+      const float* source = image.row(y);
+      for (size_t x = 0; x < line.size(); ++x) line[x] += weight * source[x];
+    });
+    float* out = output_row(input, row);
+    for (int column = 0; column < input.horizontal.length; ++column) {
+      for_each_covered(input.horizontal, column,
+                       [&](int x, float weight) { out[column] += weight * line[x]; });
+    }
+  }
+}
+
+struct Method {
+  AxisPlacement (*fit)(int extent, int longest, int size);
+  void (*resize)(const Image&, NetworkInput&);
+};
+
+Method method_of(Resize resize) {
+  if (resize == Resize::kBilinear) return {fit_as_tensorflow, resize_bilinear};
+  if (resize == Resize::kNearest) return {fit_padded, resize_nearest};
+  return {fit_centred, resize_area};
+}
+
+}  // namespace
+
+NetworkInput preprocess(const Image& image, const Preprocessing& recipe) {
+  const Method method = method_of(recipe.resize);
+  const int longest = std::max({image.rows, image.columns, 1});
+  NetworkInput input{.size = recipe.size,
+                     .pixels = std::vector<float>(static_cast<size_t>(recipe.size) * recipe.size),
+                     .vertical = method.fit(image.rows, longest, recipe.size),
+                     .horizontal = method.fit(image.columns, longest, recipe.size)};
+  if (input.vertical.length < 1 || input.horizontal.length < 1) {
+    fail<ImageError>("an image of ", image.columns, " x ", image.rows,
+                     " pixels is too narrow to be a radiograph.");
+  }
+  method.resize(image, input);
+  return input;
+}
+
+}  // namespace ratchet

@@ -1,0 +1,85 @@
+#include "runtime/model.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/stopwatch.h"
+#include "cpu/cpu_backend.h"
+#include "cpu/usable_cores.h"
+#include "image/frontal_view.h"
+
+namespace ratchet {
+namespace {
+
+constexpr int kMaxThreads = 256;
+// A decoder pass is a few dozen short stages, so more threads mostly wait for each other.
+constexpr int kMaxDefaultThreads = 8;
+
+int checked_threads(std::optional<int> requested) {
+  const int threads = requested ? *requested : std::min(cpu::usable_cores(), kMaxDefaultThreads);
+  if (threads < 1 || threads > kMaxThreads) {
+    fail<std::invalid_argument>("threads must be from 1 to ", kMaxThreads, ", but got ", threads,
+                                ".");
+  }
+  return threads;
+}
+
+}  // namespace
+
+Model::Model(const std::filesystem::path& path, const LoadOptions& options) try
+    : Model(ModelFile(path), options) {
+} catch (const ModelError& error) {
+  fail<ModelError>(path.string(), ": ", error.what());
+}
+
+Model::Model(const ModelFile& file, const LoadOptions& options)
+    : path_(file.path),
+      config_(file.config),
+      vocabulary_(file.vocabulary),
+      card_(file.container.metadata("card")),
+      precision_(options.precision.value_or(config_.precision)),
+      threads_(checked_threads(options.threads)),
+      backend_(cpu::make_backend(file, config_, precision_, threads_)),
+      // More requests at once than there are cores would add memory and no speed.
+      sessions_([this] {
+        return std::make_unique<SessionPool>(*backend_, std::max(threads_, cpu::usable_cores()));
+      }) {}
+
+ChosenView Model::prepare(std::span<const Image> views) const {
+  if (views.empty()) fail<ImageError>("a study needs at least one image, but the list is empty.");
+  Stopwatch stopwatch;
+  std::vector<NetworkInput> inputs;
+  for (const Image& view : views) inputs.push_back(preprocess(view, config_.preprocessing));
+  const auto frontal =
+      inputs.size() == 1 ? inputs.begin() : std::ranges::max_element(inputs, {}, mirror_symmetry);
+  return {.input = std::move(*frontal),
+          .index = static_cast<int>(frontal - inputs.begin()),
+          .views_in_study = static_cast<int>(views.size()),
+          .milliseconds = stopwatch.lap()};
+}
+
+std::vector<float> Model::logits(const ChosenView& view, std::span<const int> tokens) const {
+  if (tokens.empty() || tokens[0] != config_.tokens.start ||
+      std::ssize(tokens) > config_.decoder.positions) {
+    fail<std::invalid_argument>("token_ids must begin with the start token, ", config_.tokens.start,
+                                ", and hold at most ", config_.decoder.positions, " ids.");
+  }
+  vocabulary_.check_ids(tokens);
+
+  const SessionPool::Lease session = sessions().acquire(SessionPool::Admission::kWaitForTurn);
+  session->encode(0, view.input.pixels);
+  std::vector<float> logits;
+  std::vector<Row> rows;
+  for (int position = 0; position < std::ssize(tokens); ++position) {
+    rows.push_back({.slot = 0, .position = position, .token = tokens[position]});
+    if (rows.size() < kMaxRows && position + 1 < std::ssize(tokens)) continue;
+    for (const Prediction& prediction : session->forward(rows)) {
+      logits.insert(logits.end(), prediction.logits.begin(), prediction.logits.end());
+    }
+    rows.clear();
+  }
+  return logits;
+}
+
+}  // namespace ratchet

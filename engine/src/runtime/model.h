@@ -1,0 +1,61 @@
+// The engine's entry point:
+//
+//   const Model model("chest.ratchet", {});
+//   const ChosenView view = model.prepare(views_of_one_study);
+//   const Report report = Generation(model, {view}, {}).finish()[0];
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/per_process.h"
+#include "model/model_file.h"
+#include "runtime/backend.h"
+#include "runtime/report.h"
+#include "runtime/session_pool.h"
+
+namespace ratchet {
+
+struct LoadOptions {
+  std::optional<Precision> precision;  // the file's own by default
+  std::optional<int> threads;          // the cores that the process may use by default
+};
+
+// Immutable once loaded: any number of threads may use one model, and so may a forked child.
+// It does not need its file after construction.
+class Model {
+ public:
+  Model(const std::filesystem::path& path, const LoadOptions& options);
+
+  const std::filesystem::path& path() const { return path_; }
+  const Config& config() const { return config_; }
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+  const std::string& card() const { return card_; }
+  Precision precision() const { return precision_; }
+  int threads() const { return threads_; }
+
+  // Chooses the frontal view of a study and preprocesses it. The images are not needed afterwards.
+  ChosenView prepare(std::span<const Image> views) const;
+
+  // The raw logits after each of `tokens`, as [tokens, vocabulary]. Include the start token.
+  std::vector<float> logits(const ChosenView& view, std::span<const int> tokens) const;
+
+  SessionPool& sessions() const { return sessions_.get(); }
+
+ private:
+  Model(const ModelFile& file, const LoadOptions& options);
+
+  std::filesystem::path path_;
+  Config config_;
+  Vocabulary vocabulary_;
+  std::string card_;
+  Precision precision_;
+  int threads_;
+  std::unique_ptr<Backend> backend_;
+  PerProcess<SessionPool> sessions_;
+};
+
+}  // namespace ratchet

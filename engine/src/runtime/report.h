@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "image/attention_box.h"
+#include "image/preprocess.h"
+#include "model/config.h"
+#include "runtime/sequence.h"
+#include "text/vocabulary.h"
+
+namespace ratchet {
+
+struct Sentence {
+  std::string text;
+  float confidence;  // the geometric mean of its tokens' probabilities
+  int image;
+  Box box;
+};
+
+struct Warning {
+  std::string code;
+  std::string message;
+};
+
+// Milliseconds. Studies that are decoded together each report the whole batch's decoding.
+struct Timings {
+  double preprocess = 0;
+  double encode = 0;
+  double decode = 0;
+};
+
+// The view of a study that the model reads.
+struct ChosenView {
+  NetworkInput input;
+  int index;
+  int views_in_study;
+  double milliseconds;  // spent on preparing it
+};
+
+struct Report {
+  std::string text;
+  std::optional<std::string> findings;
+  std::optional<std::string> impression;
+  std::vector<int> token_ids;
+  std::vector<std::string> tokens;  // joined, they are `text`
+  std::vector<float> logprobs;
+  int images;
+  std::vector<float> head_attention;  // [tokens, heads, images, cells]; 0 on a view not read
+  std::vector<float> attention;       // [tokens, images, cells], the mean over heads
+  std::vector<Sentence> sentences;
+  StopReason stop_reason;
+  std::vector<Warning> warnings;
+  Timings timings;
+};
+
+Report compose_report(const Sequence& sequence, const ChosenView& view, const Timings& timings,
+                      const Config& config, const Vocabulary& vocabulary);
+
+}  // namespace ratchet
