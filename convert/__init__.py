@@ -1,0 +1,41 @@
+"""From a checkpoint to a model file. Only `networks` needs PyTorch."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from .architecture import PUBLISHED, Architecture
+from .checkpoint import Checkpoint
+from .model_file import write_model
+from .sources import read_checkpoint
+from .synthetic import random_checkpoint
+from .tokenizer import Tokenizer
+
+__all__ = [
+    "PUBLISHED",
+    "Architecture",
+    "Checkpoint",
+    "Tokenizer",
+    "convert",
+    "random_checkpoint",
+    "read_checkpoint",
+    "write_model",
+]
+
+
+def convert(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    precision: str = "fp32",
+    tokenizer: str | os.PathLike[str] | None = None,
+    heads: int | None = None,
+    card: Mapping[str, str] | None = None,
+) -> None:
+    """Writes the checkpoint in `source` (a file, a folder or a zip) as a model file.
+
+    `card` adds to the model card, or replaces its entries.
+    """
+    checkpoint = read_checkpoint(source, tokenizer=tokenizer, heads=heads)
+    write_model(checkpoint.with_card(card or {}), output, precision=precision)

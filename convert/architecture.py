@@ -1,0 +1,78 @@
+"""The sizes and conventions that tell one RATCHET from another."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+PAD_TOKEN, START_TOKEN, END_TOKEN = 0, 1, 2
+MAX_POSITIONS = 256  # twice the authors' longest report
+# The state dict entry in which the PyTorch definition saves its Architecture, as JSON bytes.
+ARCHITECTURE_KEY = "architecture_json"
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A RATCHET without its weights. The defaults are the paper's."""
+
+    image_size: int = 224
+    resize: Literal["bilinear", "nearest", "area"] = "bilinear"
+
+    stem_channels: int = 64
+    blocks: tuple[int, ...] = (6, 12, 24, 16)
+    growth: int = 32
+    bottleneck: int = 128
+    batch_norm_epsilon: float = 1.001e-5
+    memory_relu: bool = True  # before and after the projection to the decoder's width
+
+    layers: int = 6
+    width: int = 512
+    heads: int = 8
+    head_width: int = 64
+    ffn_width: int = 2048
+    vocabulary_size: int = 17_734
+    position_code: Literal["interleaved", "split"] = "interleaved"
+    layer_norm_epsilon: float = 1e-6
+    ffn_negative_slope: float = 0.0
+    mask_pad_queries: bool = False  # Keras masks every score of a position that holds <pad>
+
+    impression_token: int | None = None  # ends the findings and begins the impression
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Architecture:
+        fields = json.loads(text)
+        return cls(**{**fields, "blocks": tuple(fields["blocks"])})
+
+    def block_channels(self) -> list[tuple[int, int]]:
+        """The channels that enter and leave each dense block."""
+        channels, entering = [], self.stem_channels
+        for depth in self.blocks:
+            leaving = entering + depth * self.growth
+            channels.append((entering, leaving))
+            entering = leaving // 2
+        return channels
+
+    def position_table(self) -> NDArray[np.float32]:
+        """The sinusoidal position codes, as [positions, width]."""
+        angles = np.arange(MAX_POSITIONS)[:, None] / 10_000 ** (
+            np.arange(0, self.width, 2) / self.width
+        )
+        axis = 2 if self.position_code == "interleaved" else 1
+        table = np.stack([np.sin(angles), np.cos(angles)], axis).reshape(MAX_POSITIONS, -1)
+        return table[:, : self.width].astype(np.float32)
+
+
+PUBLISHED = {
+    "paper": Architecture(),
+    "wide": Architecture(
+        head_width=512, position_code="split", layer_norm_epsilon=1e-3, mask_pad_queries=True
+    ),
+}

@@ -1,0 +1,218 @@
+"""Lowers a checkpoint to what the engine runs: fused image steps, and a plain decoder."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ModelError
+from .architecture import END_TOKEN, MAX_POSITIONS, PAD_TOKEN, START_TOKEN, Architecture
+from .checkpoint import ATTENTION_PARTS, BATCH_NORM_PARTS, Checkpoint, Weights, weight_shapes
+
+Json = dict[str, Any]
+ScaleShift = tuple[NDArray[np.float64], NDArray[np.float64]]
+
+
+def lower(checkpoint: Checkpoint) -> tuple[Json, Weights]:
+    """The config and the float32 tensors of a model file."""
+    arch = checkpoint.architecture
+    encoder = _EncoderBuilder(checkpoint)
+    encoder.add_densenet()
+    tensors = {**encoder.tensors, "decoder.positions": arch.position_table()}
+    tensors |= {ours: checkpoint.weights[theirs] for ours, theirs in _decoder_names(arch)}
+    config = {
+        "kind": "ratchet",
+        "encoder": {"buffers": encoder.buffers, "steps": encoder.steps},
+        "decoder": {
+            "layers": arch.layers,
+            "width": arch.width,
+            "heads": arch.heads,
+            "head_width": arch.head_width,
+            "ffn_width": arch.ffn_width,
+            "vocabulary_size": arch.vocabulary_size,
+            "positions": MAX_POSITIONS,
+            "embedding_scale": math.sqrt(arch.width),
+            "layer_norm_epsilon": arch.layer_norm_epsilon,
+            "ffn_negative_slope": arch.ffn_negative_slope,
+            "mask_pad_queries": arch.mask_pad_queries,
+        },
+        "tokens": {
+            "pad": PAD_TOKEN,
+            "start": START_TOKEN,
+            "end": END_TOKEN,
+            "impression": arch.impression_token,
+        },
+    }
+    return config, {name: np.ascontiguousarray(t, np.float32) for name, t in tensors.items()}
+
+
+def lift(arch: Architecture, tensors: Weights) -> Weights:
+    """The inverse of `lower`: weights that compute the same, with BatchNorms that only shift."""
+    weights = {theirs: tensors[ours] for ours, theirs in _decoder_names(arch)}
+    shapes = dict(weight_shapes(arch))
+
+    def set_norm(norm: str, scale: Any, shift: Any) -> None:
+        values = (scale, shift, 0, 1 - arch.batch_norm_epsilon)
+        for part, value in zip(BATCH_NORM_PARTS, values, strict=True):
+            weights[f"{norm}.{part}"] = np.full(shapes[f"{norm}.{part}"], value, np.float32)
+
+    def restore(step: str, before: str | None = None, after: str | None = None) -> None:
+        if f"{step}.weight" in shapes:
+            outputs, inputs, rows, columns = shapes[f"{step}.weight"]
+            kernel = tensors[step].reshape(outputs, rows, columns, inputs)
+            weights[f"{step}.weight"] = kernel.transpose(0, 3, 1, 2)
+        if before:
+            scale = tensors.get(f"{step}.preactivation.scale", 1)
+            set_norm(before, scale, tensors.get(f"{step}.preactivation.shift", 0))
+        if after:
+            set_norm(after, 1, tensors[f"{step}.bias"])
+
+    restore("encoder.conv0", after="encoder.norm0")
+    for block, depth in enumerate(arch.blocks, 1):
+        for layer in range(1, depth + 1):
+            name = f"encoder.denseblock{block}.denselayer{layer}"
+            restore(f"{name}.conv1", before=f"{name}.norm1", after=f"{name}.norm2")
+            restore(f"{name}.conv2")
+        if block < len(arch.blocks):
+            restore(f"encoder.transition{block}.pool", before=f"encoder.transition{block}.norm")
+            restore(f"encoder.transition{block}.conv")
+    restore("encoder.projection", before="encoder.last_norm")
+    weights["projection.weight"] = tensors["encoder.projection"]
+    weights["projection.bias"] = tensors["encoder.projection.bias"]
+    return weights
+
+
+def _decoder_names(arch: Architecture) -> Iterator[tuple[str, str]]:
+    """Each decoder tensor's name in a model file, and in a checkpoint."""
+    linears, norms = {"decoder.output": "decoder.output"}, {}
+    for layer in range(arch.layers):
+        ours, theirs = f"decoder.{layer}", f"decoder.layers.{layer}"
+        for kind in ("self", "cross"):
+            for part in ATTENTION_PARTS:
+                linears[f"{ours}.{kind}.{part}"] = f"{theirs}.{kind}_attention.{part}"
+        for part in ("up", "down"):
+            linears[f"{ours}.ffn.{part}"] = f"{theirs}.ffn_{part}"
+        for kind in ("self", "cross", "ffn"):
+            norms[f"{ours}.{kind}.norm"] = f"{theirs}.{kind}_norm"
+
+    yield "decoder.embedding", "decoder.embedding.weight"
+    for ours, theirs in linears.items():
+        yield from ((ours, f"{theirs}.weight"), (f"{ours}.bias", f"{theirs}.bias"))
+    for ours, theirs in norms.items():
+        yield from ((f"{ours}.scale", f"{theirs}.weight"), (f"{ours}.shift", f"{theirs}.bias"))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Step:
+    name: str
+    op: str
+    source: int
+    in_channels: int
+    target: int
+    out_channels: int
+    kernel: int = 1
+    stride: int = 1
+    first_channel: int = 0
+    relu: bool = False
+
+
+class _EncoderBuilder:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.arch, self.weights = checkpoint.architecture, checkpoint.weights
+        self.buffers: list[Json] = []
+        self.steps: list[Json] = []
+        self.tensors: Weights = {}
+
+    def add_densenet(self) -> None:
+        arch = self.arch
+        image = self._buffer(arch.image_size, 1)
+        stem = self._buffer((arch.image_size + 1) // 2, arch.stem_channels)
+        self._convolution("encoder.conv0", image, stem, stride=2, after="encoder.norm0")
+        side = (arch.image_size + 3) // 4
+
+        previous = stem
+        for number, (entering, leaving) in enumerate(arch.block_channels(), 1):
+            block = self._buffer(side, leaving)
+            if number == 1:
+                self._pool("encoder.pool0", "max_pool", stem, block, kernel=3)
+            else:
+                self._transition(f"encoder.transition{number - 1}", previous, block)
+            narrow = self._buffer(side, arch.bottleneck)
+            for layer, channels in enumerate(range(entering, leaving, arch.growth), 1):
+                name = f"encoder.denseblock{number}.denselayer{layer}"
+                self._convolution(
+                    f"{name}.conv1", block, narrow, before=f"{name}.norm1", after=f"{name}.norm2"
+                )
+                self._convolution(f"{name}.conv2", narrow, block, first_channel=channels)
+            previous, side = block, side // 2
+        self._projection(previous)
+
+    def _transition(self, name: str, source: int, target: int) -> None:
+        # Averaging commutes with a 1x1 convolution, and going first quarters its work.
+        pooled = self._buffer(self.buffers[target]["rows"], self.buffers[source]["channels"])
+        self._pool(f"{name}.pool", "average_pool", source, pooled, kernel=2, before=f"{name}.norm")
+        self._convolution(f"{name}.conv", pooled, target)
+
+    def _projection(self, source: int) -> None:
+        name, norm, relu = "encoder.projection", "encoder.last_norm", self.arch.memory_relu
+        weight, bias = self.weights["projection.weight"], self.weights["projection.bias"]
+        if not relu:
+            scale, shift = self._scale_shift(norm)
+            weight, bias = weight * scale, bias + weight @ shift
+        self.tensors |= {name: weight, f"{name}.bias": bias}
+        outputs, inputs = weight.shape
+        memory = self._buffer(self.buffers[source]["rows"], outputs)
+        step = _Step(name, "convolution", source, inputs, memory, outputs, relu=relu)
+        self._add(step, norm if relu else None)
+
+    def _pool(
+        self, name: str, op: str, source: int, target: int, kernel: int, before: str | None = None
+    ) -> None:
+        channels = self.buffers[source]["channels"]
+        self._add(_Step(name, op, source, channels, target, channels, kernel, stride=2), before)
+
+    def _convolution(
+        self,
+        name: str,
+        source: int,
+        target: int,
+        *,
+        stride: int = 1,
+        first_channel: int = 0,
+        before: str | None = None,
+        after: str | None = None,
+    ) -> None:
+        """`before` and `after` name BatchNorms, each of which a ReLU follows."""
+        kernel = self.weights[f"{name}.weight"]
+        outputs, inputs, size, _ = kernel.shape
+        scale, shift = self._scale_shift(after) if after else (np.ones(outputs), np.zeros(outputs))
+        self.tensors[name] = kernel.transpose(0, 2, 3, 1).reshape(outputs, -1) * scale[:, None]
+        self.tensors[f"{name}.bias"] = shift
+        step = _Step(name, "convolution", source, inputs, target, outputs, size, stride)
+        self._add(dataclasses.replace(step, first_channel=first_channel, relu=bool(after)), before)
+
+    def _add(self, step: _Step, before: str | None = None) -> None:
+        if before:
+            scale, shift = self._scale_shift(before)
+            self.tensors[f"{step.name}.preactivation.scale"] = scale
+            self.tensors[f"{step.name}.preactivation.shift"] = shift
+        derived = {"padding": (step.kernel - 1) // 2, "preactivation": before is not None}
+        self.steps.append(dataclasses.asdict(step) | derived)
+
+    def _buffer(self, side: int, channels: int) -> int:
+        self.buffers.append({"rows": side, "columns": side, "channels": channels})
+        return len(self.buffers) - 1
+
+    def _scale_shift(self, norm: str) -> ScaleShift:
+        gain, bias, mean, variance = (
+            self.weights[f"{norm}.{part}"].astype(np.float64) for part in BATCH_NORM_PARTS
+        )
+        if variance.min() < 0:
+            raise ModelError(f"tensor '{norm}.running_var' is negative. Use another checkpoint.")
+        scale = gain / np.sqrt(variance + self.arch.batch_norm_epsilon)
+        return scale, bias - mean * scale

@@ -1,0 +1,102 @@
+"""The one writer of .ratchet files, whose format docs/model-file.md specifies."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from .. import _engine
+from .._atomic import replacing
+from ..errors import ModelError
+from .architecture import Architecture
+from .canonical import lift, lower
+from .checkpoint import Checkpoint, Weights
+from .tokenizer import Tokenizer
+
+PRECISIONS = ("fp32", "fp16", "int8")
+_CHECKSUM_MARKER = b'"checksum":"crc32c:'
+_ROW_SCALES = ".row_scales"
+
+
+def write_model(
+    checkpoint: Checkpoint, output: str | os.PathLike[str], *, precision: str = "fp32"
+) -> None:
+    """Writes a model file, which appears whole and accepted by the engine, or not at all."""
+    if precision not in PRECISIONS:
+        raise ValueError(
+            f"precision must be one of {', '.join(PRECISIONS)}, but got {precision!r}."
+        )
+    arch, path = checkpoint.architecture, Path(output)
+    try:
+        config, tensors = lower(checkpoint)
+        metadata = {
+            "format_version": str(_engine.FORMAT_VERSION),
+            "config": json.dumps({**config, "precision": precision}, separators=(",", ":")),
+            "preprocessing": json.dumps({"size": arch.image_size, "resize": arch.resize}),
+            "tokenizer": checkpoint.tokenizer.to_json(),
+            "architecture": arch.to_json(),
+            "card": json.dumps(dict(checkpoint.card)),
+        }
+        with replacing(path) as partial:
+            save_sealed(_narrowed(tensors, precision), metadata, partial)
+            _engine.check_file(partial)
+    except ModelError as error:
+        raise ModelError(f"{path}: not written: {error}") from None
+    except OSError as error:
+        raise ModelError(f"{path}: cannot be written: {error.strerror}.") from None
+
+
+def save_sealed(tensors: Weights, metadata: dict[str, str], path: Path) -> None:
+    """Saves a safetensors file, and fills in its checksum."""
+    data = safetensors.numpy.save(tensors, {**metadata, "checksum": "crc32c:00000000"})
+    with path.open("wb") as file:
+        file.write(data)
+        file.seek(data.index(_CHECKSUM_MARKER) + len(_CHECKSUM_MARKER))
+        file.write(b"%08x" % _engine.crc32c(np.frombuffer(data, np.uint8)))
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    """A model file's metadata, once the engine has checked the whole file."""
+    try:
+        return _engine.check_file(path)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+
+
+def read_model(path: Path) -> Checkpoint:
+    """A model file as a checkpoint again: for another precision, or to run in PyTorch."""
+    metadata = read_metadata(path)
+    stored = safetensors.numpy.load_file(path)
+    tensors = {name: array.astype(np.float32, copy=False) for name, array in stored.items()}
+    for name in stored:
+        if name + _ROW_SCALES in stored:
+            tensors[name] *= stored[name + _ROW_SCALES][:, None]
+    arch = Architecture.from_json(metadata["architecture"])
+    tokenizer = Tokenizer.from_json(metadata["tokenizer"])
+    return Checkpoint(arch, lift(arch, tensors), tokenizer, json.loads(metadata["card"]))
+
+
+def _narrowed(tensors: Weights, precision: str) -> Weights:
+    """Rounds the matrices as the engine does when it loads a wider file. Vectors stay fp32."""
+    narrowed = dict(tensors)
+    for name, tensor in tensors.items():
+        if precision == "fp32" or tensor.ndim == 1 or name == "decoder.positions":
+            continue
+        largest = np.abs(tensor).max(axis=1)
+        if precision == "int8" and name.startswith("decoder."):
+            scales = np.maximum(largest / np.float32(127), np.finfo(np.float32).tiny)
+            narrowed[name] = np.rint(tensor / scales[:, None]).astype(np.int8)
+            narrowed[name + _ROW_SCALES] = scales
+        elif largest.max() > np.finfo(np.float16).max:
+            raise ModelError(
+                f"tensor '{name}' holds {largest.max():g}, which is beyond the range of fp16. "
+                "Use precision fp32."
+            )
+        else:
+            narrowed[name] = tensor.astype(np.float16)
+    return narrowed
