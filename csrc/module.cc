@@ -1,0 +1,191 @@
+// ratchet_trt._engine. python/ratchet_trt/_engine.pyi gives the signatures.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
+
+#include "base/crc32c.h"
+#include "base/error.h"
+#include "cpu/kernels/dispatch.h"
+#include "runtime/generation.h"
+#include "runtime/model.h"
+#include "text/sentences.h"
+
+namespace ratchet {
+namespace {
+
+namespace py = pybind11;
+using py::literals::operator""_a;
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+using Pixels = py::array_t<float, py::array::c_style>;
+
+template <typename T>
+py::array_t<T> to_array(const std::vector<T>& values) {
+  return py::array_t<T>(std::ssize(values), values.data());
+}
+
+void raise(const char* name, const std::exception& error) {
+  // A message may quote a path or a damaged file, which need not be UTF-8.
+  const py::object message = py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+  py::set_error(py::module_::import("ratchet_trt.errors").attr(name), message);
+}
+
+void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const ImageError& error) {
+    raise("ImageError", error);
+  } catch (const ModelError& error) {
+    raise("ModelError", error);
+  } catch (const BackendError& error) {
+    raise("BackendError", error);
+  }
+}
+
+ChosenView prepare(const Model& model, const std::vector<Pixels>& views) {
+  std::vector<Image> images;
+  images.reserve(views.size());
+  for (const Pixels& view : views) {
+    if (view.ndim() != 2) throw py::value_error("expected an array of rows and columns");
+    images.push_back(
+        {view.data(), static_cast<int>(view.shape(0)), static_cast<int>(view.shape(1))});
+  }
+  const py::gil_scoped_release unlocked;
+  return model.prepare(images);
+}
+
+py::array_t<float> logits(const Model& model, const ChosenView& view,
+                          const std::vector<int>& tokens) {
+  const std::vector<float> values = [&] {
+    const py::gil_scoped_release unlocked;
+    return model.logits(view, tokens);
+  }();
+  return to_array(values).reshape({std::ssize(tokens), ptrdiff_t{-1}});
+}
+
+void bind_files(py::module_& module) {
+  py::enum_<Precision>(module, "Precision")
+      .value("fp32", Precision::kFp32)
+      .value("fp16", Precision::kFp16)
+      .value("int8", Precision::kInt8);
+
+  module.attr("FORMAT_VERSION") = kFormatVersion;
+  module.def(
+      "crc32c",
+      [](const py::array_t<uint8_t, py::array::c_style>& bytes, uint32_t previous) {
+        const std::span data(bytes.data(), static_cast<size_t>(bytes.size()));
+        const py::gil_scoped_release unlocked;
+        return crc32c(std::as_bytes(data), previous);
+      },
+      "data"_a, "previous"_a = 0);
+  module.def(
+      "check_file",
+      [](const std::filesystem::path& path) { return ModelFile(path).container.all_metadata(); },
+      WithoutGil());
+}
+
+void bind_report(py::module_& module) {
+  py::class_<Sentence>(module, "Sentence")
+      .def_readonly("text", &Sentence::text)
+      .def_readonly("confidence", &Sentence::confidence)
+      .def_readonly("image", &Sentence::image)
+      .def_property_readonly("box", [](const Sentence& s) {
+        return py::make_tuple(s.box.left, s.box.top, s.box.right, s.box.bottom);
+      });
+
+  py::class_<Warning>(module, "Warning")
+      .def_readonly("code", &Warning::code)
+      .def_readonly("message", &Warning::message);
+
+  py::class_<Report>(module, "Report")
+      .def_readonly("text", &Report::text)
+      .def_readonly("findings", &Report::findings)
+      .def_readonly("impression", &Report::impression)
+      .def_readonly("token_ids", &Report::token_ids)
+      .def_readonly("tokens", &Report::tokens)
+      .def_readonly("images", &Report::images)
+      .def_readonly("sentences", &Report::sentences)
+      .def_readonly("warnings", &Report::warnings)
+      .def_property_readonly("logprobs", [](const Report& r) { return to_array(r.logprobs); })
+      .def_property_readonly("attention", [](const Report& r) { return to_array(r.attention); })
+      .def_property_readonly("head_attention",
+                             [](const Report& r) { return to_array(r.head_attention); })
+      .def_property_readonly(
+          "stop_reason",
+          [](const Report& r) { return r.stop_reason == StopReason::kEnd ? "end" : "limit"; })
+      .def_property_readonly("timings", [](const Report& r) {
+        return py::dict("preprocess"_a = r.timings.preprocess, "encode"_a = r.timings.encode,
+                        "decode"_a = r.timings.decode);
+      });
+}
+
+void bind_model(py::module_& module) {
+  module.attr("MAX_BATCH") = kMaxSlots;
+  module.def("selected_kernels", [] { return cpu::select_kernels().name; });
+  module.def("supported_kernels", [] {
+    py::list names;
+    for (const cpu::Kernels* table : cpu::supported_kernels()) names.append(table->name);
+    return names;
+  });
+
+  py::class_<GenerateOptions>(module, "GenerateOptions")
+      .def(py::init<>())
+      .def_readwrite("max_tokens", &GenerateOptions::max_tokens)
+      .def_readwrite("min_tokens", &GenerateOptions::min_tokens);
+
+  py::class_<ChosenView>(module, "ChosenView")
+      .def_property_readonly("pixels", [](const ChosenView& v) {
+        return to_array(v.input.pixels).reshape({v.input.size, v.input.size});
+      });
+
+  py::class_<Generation>(module, "Generation")
+      .def("next_text", &Generation::next_text, WithoutGil())
+      .def("finish", &Generation::finish, WithoutGil());
+
+  py::class_<Model>(module, "Model")
+      .def(py::init([](const std::filesystem::path& path, std::optional<Precision> precision,
+                       std::optional<int> threads) {
+        const py::gil_scoped_release unlocked;
+        return std::make_unique<Model>(path, LoadOptions{precision, threads});
+      }))
+      .def_property_readonly("precision", &Model::precision)
+      .def_property_readonly("threads", &Model::threads)
+      .def_property_readonly("card", &Model::card)
+      .def_property_readonly("attention_shape",
+                             [](const Model& model) {
+                               const BufferShape& grid = model.config().encoder.output();
+                               return py::make_tuple(model.config().decoder.heads, grid.rows,
+                                                     grid.columns);
+                             })
+      .def("check", [](const Model& model,
+                       const GenerateOptions& options) { check_options(options, model.config()); })
+      .def("prepare", &prepare)
+      .def("logits", &logits)
+      .def("decode",
+           [](const Model& model, const std::vector<int>& tokens) {
+             return join(model.vocabulary().decode(tokens));
+           })
+      .def(
+          "generate",
+          [](const Model& model, std::vector<ChosenView> views, const GenerateOptions& options) {
+            return Generation(model, std::move(views), options).finish();
+          },
+          WithoutGil())
+      .def(
+          "stream",
+          [](const Model& model, const ChosenView& view, const GenerateOptions& options) {
+            return std::make_unique<Generation>(model, std::vector{view}, options,
+                                                SessionPool::Admission::kImmediate);
+          },
+          py::keep_alive<0, 1>(), WithoutGil());
+}
+
+}  // namespace
+}  // namespace ratchet
+
+PYBIND11_MODULE(_engine, module) {
+  pybind11::register_local_exception_translator(ratchet::translate);
+  ratchet::bind_files(module);
+  ratchet::bind_report(module);
+  ratchet::bind_model(module);
+}

@@ -1,0 +1,26 @@
+"""Draft reports for chest X-rays, with the evidence for each sentence.
+
+>>> import ratchet_trt
+>>> report = ratchet_trt.load().generate("chest.dcm")
+>>> report.text
+"""
+
+from .errors import BackendError, ImageError, ModelError, RatchetError
+from .images import read_image
+from .model import Model, Stream, load
+from .report import Report, ReportWarning, Sentence
+
+__version__ = "0.1.0"
+__all__ = [
+    "BackendError",
+    "ImageError",
+    "Model",
+    "ModelError",
+    "RatchetError",
+    "Report",
+    "ReportWarning",
+    "Sentence",
+    "Stream",
+    "load",
+    "read_image",
+]

@@ -1,0 +1,70 @@
+from collections.abc import Sequence
+from os import PathLike
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+FORMAT_VERSION: int
+MAX_BATCH: int
+
+def crc32c(data: NDArray[np.uint8], previous: int = 0) -> int: ...
+def check_file(path: PathLike[str]) -> dict[str, str]: ...
+def selected_kernels() -> str: ...
+def supported_kernels() -> list[str]: ...
+
+class Precision:
+    __members__: ClassVar[dict[str, Precision]]
+    name: str
+
+class GenerateOptions:
+    max_tokens: int
+    min_tokens: int
+
+class Sentence:
+    text: str
+    confidence: float
+    image: int
+    box: tuple[int, int, int, int]
+
+class Warning:
+    code: str
+    message: str
+
+class Report:
+    text: str
+    findings: str | None
+    impression: str | None
+    token_ids: list[int]
+    tokens: list[str]
+    logprobs: NDArray[np.float32]
+    images: int
+    attention: NDArray[np.float32]
+    head_attention: NDArray[np.float32]
+    sentences: list[Sentence]
+    stop_reason: Literal["end", "limit"]
+    warnings: list[Warning]
+    timings: dict[str, float]
+
+class ChosenView:
+    pixels: NDArray[np.float32]
+
+class Generation:
+    def next_text(self) -> str | None: ...
+    def finish(self) -> list[Report]: ...
+
+class Model:
+    precision: Precision
+    threads: int
+    card: str
+    attention_shape: tuple[int, int, int]
+
+    def __init__(
+        self, path: PathLike[str], precision: Precision | None, threads: int | None
+    ) -> None: ...
+    def check(self, options: GenerateOptions) -> None: ...
+    def prepare(self, views: Sequence[NDArray[np.float32]]) -> ChosenView: ...
+    def logits(self, view: ChosenView, tokens: Sequence[int]) -> NDArray[np.float32]: ...
+    def decode(self, tokens: Sequence[int]) -> str: ...
+    def generate(self, views: Sequence[ChosenView], options: GenerateOptions) -> list[Report]: ...
+    def stream(self, view: ChosenView, options: GenerateOptions) -> Generation: ...

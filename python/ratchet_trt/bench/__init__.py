@@ -1,0 +1,145 @@
+"""Measures the engine, and other runtimes on the same weights."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import _engine
+from .._extras import require_extra
+from ..convert import PUBLISHED
+from ..errors import ModelError
+from ..images.arrays import Pixels
+from ..model import BACKENDS, PRECISIONS, Model, find_model, load
+from ..options import one_of
+from .machine import peak_memory_mb, processor_name
+
+PAPER_SECONDS = 0.12
+_PEER_ROUNDS = 7
+_log = logging.getLogger(__name__)
+
+
+def benchmark(
+    model: str = "paper",
+    *,
+    backend: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    tokens: int = 128,
+    runs: int = 30,
+    peers: bool = False,
+) -> dict[str, Any]:
+    """Times reports of exactly `tokens` tokens. docs/performance.md describes each figure."""
+    one_of("backend", backend, BACKENDS)
+    one_of("precision", precision, PRECISIONS)
+    if peers:
+        require_extra("peers", "torch")
+    with _model_file(model, precision) as path:
+        load_ms, loaded = timed(
+            lambda: load(path, backend=backend, precision=precision, threads=threads)
+        )
+        with loaded:
+            return {
+                "model": model,
+                "backend": loaded.backend,
+                "precision": loaded.precision,
+                "threads": loaded.threads,
+                "cpu_kernels": _engine.selected_kernels(),
+                "processor": processor_name(),
+                "tokens": tokens,
+                "runs": runs,
+                "paper_s": PAPER_SECONDS,
+                "load_ms": load_ms,
+                **_measure(loaded, tokens, runs),
+                "peers": _compare(loaded, path, tokens, min(runs, _PEER_ROUNDS)) if peers else [],
+            }
+
+
+def sample_image(size: int = 512) -> Pixels:
+    """A fixed image. With the length fixed too, its content does not change the time."""
+    return np.random.default_rng(0).random((size, size), dtype=np.float32)
+
+
+def timed(function: Callable[[], Any]) -> tuple[float, Any]:
+    """The milliseconds that a call took, and its result."""
+    started = time.perf_counter()
+    result = function()
+    return (time.perf_counter() - started) * 1000, result
+
+
+@contextlib.contextmanager
+def _model_file(model: str, precision: str) -> Iterator[Path]:
+    if model not in PUBLISHED:
+        yield find_model(model)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        _log.info("Making the %s size with random weights.", model)
+        path = Path(folder) / f"{model}.ratchet"
+        saved_as = "int8" if precision == "auto" else precision
+        arguments = ["convert", "--random", model, "--precision", saved_as, "-o", str(path)]
+        # In another process, so that the converter's memory is not counted as the engine's.
+        made = subprocess.run(
+            [sys.executable, "-m", "ratchet_trt", *arguments], capture_output=True, text=True
+        )
+        if made.returncode:
+            raise ModelError(f"cannot make the {model} size: {made.stderr.strip()}")
+        yield path
+
+
+def _measure(model: Model, tokens: int, runs: int) -> dict[str, Any]:
+    image = sample_image()
+    length: dict[str, Any] = {"min_tokens": tokens, "max_tokens": tokens}
+    model.generate(image, **length)  # touches every page once
+    latencies, timings = [], []
+    for _ in range(runs):
+        elapsed, report = timed(lambda: model.generate(image, **length))
+        latencies.append(elapsed)
+        timings.append(report.timings)
+    stages = {stage: statistics.median(run[stage] for run in timings) for stage in timings[0]}
+    memory = peak_memory_mb()
+
+    batch = [image] * min(runs, _engine.MAX_BATCH)
+    batch_ms = [timed(lambda: list(model.generate_many(batch, **length)))[0] for _ in range(2)]
+    return {
+        "median_ms": statistics.median(latencies),
+        "p99_ms": float(np.percentile(latencies, 99)),
+        "stages_ms": stages,
+        "per_token_ms": stages["decode"] / tokens,
+        "reports_per_second": 1000 / statistics.mean(latencies),
+        "batch_size": len(batch),
+        "batched_reports_per_second": 1000 * len(batch) / batch_ms[-1],
+        "peak_memory_mb": memory,
+    }
+
+
+def _compare(model: Model, path: Path, tokens: int, rounds: int) -> list[dict[str, Any]]:
+    """Alternates with the peer, so that a busy spell on the machine slows both."""
+    from .pytorch_peer import PyTorchPeer
+
+    image = sample_image()
+    ours = functools.partial(model.generate, image, min_tokens=tokens, max_tokens=tokens)
+    peer = PyTorchPeer(path, model.threads)
+    theirs = functools.partial(peer.generate, model.preprocess(image), tokens)
+    same_tokens = theirs() == ours().token_ids
+    pairs = [(timed(theirs)[0], timed(ours)[0]) for _ in range(rounds)]
+    peer_ms, ours_ms = (statistics.median(times) for times in zip(*pairs, strict=True))
+    return [
+        {
+            "name": peer.name,
+            "median_ms": peer_ms,
+            "ours_ms": ours_ms,
+            "ratio": peer_ms / ours_ms,
+            "same_tokens": same_tokens,
+        }
+    ]

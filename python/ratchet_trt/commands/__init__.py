@@ -1,0 +1,1 @@
+"""The `ratchet-trt` and `ratchet-trt-bench` commands."""

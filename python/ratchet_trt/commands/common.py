@@ -1,0 +1,73 @@
+"""What the commands share: options, safe printing, and how errors become an exit status."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from typing import Annotated, TextIO
+
+import typer
+
+from ..errors import RatchetError
+from ..model import BACKENDS, PRECISIONS
+
+BackendOption = Annotated[str, typer.Option(metavar="|".join(BACKENDS), help="What to run on.")]
+PrecisionOption = Annotated[
+    str, typer.Option(metavar="|".join(PRECISIONS), help="The width of the weights.")
+]
+ThreadsOption = Annotated[
+    int | None, typer.Option(help="CPU threads.", show_default="the usable cores, up to 8")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def new_app() -> typer.Typer:
+    # Typer's own tracebacks would print local variables, and those can hold patient data.
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+
+
+def say(text: str, file: TextIO | None = None) -> None:
+    """Prints a line. On a terminal, no file name or model's text can act as an escape sequence."""
+    file = file or sys.stdout
+    if file.isatty():
+        text = _CONTROL_CHARACTER.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    print(
+        text.encode(file.encoding, "backslashreplace").decode(file.encoding), file=file, flush=True
+    )
+
+
+def complain(text: str) -> None:
+    say(text, sys.stderr)
+
+
+def say_table(rows: list[tuple[str, str]]) -> None:
+    width = max(len(label) for label, _ in rows)
+    for label, value in rows:
+        say(f"{label:{width}}  {value}".rstrip())
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(("warning: " if record.levelno > logging.INFO else "") + record.getMessage())
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[None]:
+    """Shows the package's log, and exits with 1 for bad input and 2 for bad usage."""
+    log, handler = logging.getLogger("ratchet_trt"), _ToStandardError()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # Typer ends quietly
+    except (RatchetError, OSError, ModuleNotFoundError, ValueError) as error:
+        complain(f"error: {error}")
+        raise typer.Exit(2 if isinstance(error, ValueError) else 1) from None
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,48 @@
+"""`ratchet-trt convert`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..options import one_of
+from .common import complain, reporting
+
+
+def convert(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .ratchet file to write.")],
+    source: Annotated[
+        Path | None, typer.Argument(readable=False, help="A checkpoint file, a folder or a zip.")
+    ] = None,
+    precision: Annotated[
+        str, typer.Option(metavar="fp32|fp16|int8", help="The width of the saved weights.")
+    ] = "fp32",
+    tokenizer: Annotated[
+        Path | None, typer.Option(help="A tokenizer.json, a vocab.json, or their folder.")
+    ] = None,
+    heads: Annotated[
+        int | None, typer.Option(min=1, help="Attention heads, where the files do not say.")
+    ] = None,
+    random: Annotated[
+        str | None,
+        typer.Option(metavar="paper|wide", help="A published size with random weights instead."),
+    ] = None,
+) -> None:
+    """Turn a checkpoint into a model file."""
+    from ..convert import PUBLISHED, random_checkpoint, read_checkpoint, write_model
+    from ..convert.model_file import PRECISIONS
+
+    with reporting():
+        one_of("--precision", precision, PRECISIONS)
+        if source is not None and random is None:
+            if source.exists() and output.exists() and source.samefile(output):
+                raise ValueError(f"the output would replace the source, {source}. Name another.")
+            checkpoint = read_checkpoint(source, tokenizer=tokenizer, heads=heads)
+        elif random is not None and (source, tokenizer, heads) == (None, None, None):
+            checkpoint = random_checkpoint(PUBLISHED[one_of("--random", random, PUBLISHED)])
+        else:
+            raise ValueError("give either a SOURCE, or --random without --tokenizer and --heads.")
+        write_model(checkpoint, output, precision=precision)
+        complain(f"Wrote {output}: {precision}, {output.stat().st_size / 1e6:.1f} MB.")

@@ -1,0 +1,68 @@
+"""`ratchet-trt info`."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from .. import __version__, _engine
+from ..model import find_model
+from .common import JsonOption, reporting, say, say_table
+
+
+def info(
+    model: Annotated[
+        str | None, typer.Argument(help="A .ratchet file.", show_default="the starter")
+    ] = None,
+    model_option: Annotated[str, typer.Option("--model", help="The same as MODEL.")] = "starter",
+    as_json: JsonOption = False,
+) -> None:
+    """Check a model file, and describe it and this machine."""
+    from ..convert.model_file import read_metadata
+
+    with reporting():
+        path = find_model(model or model_option)
+        metadata = read_metadata(path)
+        config = json.loads(metadata["config"])
+        facts: dict[str, Any] = {
+            "version": __version__,
+            "backends": ["cpu"],
+            "cpu_kernels": _engine.selected_kernels(),
+            "model": str(path),
+            "bytes": path.stat().st_size,
+            "format_version": int(metadata["format_version"]),
+            "precision": config["precision"],
+            "preprocessing": json.loads(metadata["preprocessing"]),
+            "encoder_steps": len(config["encoder"]["steps"]),
+            "decoder": config["decoder"],
+            "card": json.loads(metadata["card"]),
+        }
+        if as_json:
+            say(json.dumps(facts, indent=2))
+        else:
+            say_table(_rows(facts))
+
+
+def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
+    decoder = (
+        "{layers} layers of width {width}, {heads} heads of {head_width}, "
+        "feed-forward {ffn_width}, {vocabulary_size} tokens"
+    )
+    return [
+        ("ratchet-trt", facts["version"]),
+        ("back ends", f"cpu, with {facts['cpu_kernels']} kernels"),
+        ("", ""),
+        ("model", facts["model"]),
+        (
+            "file",
+            "{0:.1f} MB, {precision}, format {format_version}".format(
+                facts["bytes"] / 1e6, **facts
+            ),
+        ),
+        ("input", "{size} x {size}, {resize} resize".format_map(facts["preprocessing"])),
+        ("encoder", f"{facts['encoder_steps']} fused steps"),
+        ("decoder", decoder.format_map(facts["decoder"])),
+        *((key.replace("_", " "), str(value)) for key, value in facts["card"].items()),
+    ]

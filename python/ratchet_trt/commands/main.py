@@ -1,0 +1,36 @@
+"""`ratchet-trt`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from .. import __version__
+from .common import new_app, say
+from .convert import convert
+from .generate import generate
+from .info import info
+
+app = new_app()
+for command in (generate, convert, info):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"ratchet-trt {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Draft reports for chest X-rays. Not for diagnosis."""
+
+
+def main() -> None:
+    app(prog_name="ratchet-trt")

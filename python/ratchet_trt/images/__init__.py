@@ -1,0 +1,111 @@
+"""From whatever holds a radiograph to the picture that a viewer would show."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+import sys
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ..errors import ImageError
+from .arrays import Pixels, from_array
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from PIL.Image import Image
+    from pydicom import Dataset
+
+_Encoded: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]"
+ImageSource: TypeAlias = "_Encoded | Image | NDArray[Any] | Dataset"
+
+_PREAMBLE = 128
+
+
+def read_image(source: ImageSource) -> Pixels:
+    """Returns float32 [rows, columns] in [0, 1], upright, with bone bright.
+
+    Takes a DICOM, PNG, JPEG, TIFF or BMP file as a path, bytes or a binary stream, and recognises
+    it by its content. Also takes a PIL image, a pydicom Dataset or an array. Raises ImageError.
+    """
+    try:
+        pixels = _read(source)
+        if pixels.min() == pixels.max():
+            raise ImageError("is blank: every pixel has the same value.")
+    except ImageError as error:
+        raise ImageError(f"{describe(source)}: {error}") from None
+    return pixels
+
+
+def describe(source: object) -> str:
+    """What to call an input in a message. Never its content, which may identify a patient."""
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source)
+    name = getattr(source, "filename", None) or getattr(source, "name", None)
+    return name if isinstance(name, str) else f"the given {type(source).__name__}"
+
+
+def is_single_image(source: object) -> bool:
+    """Whether this is one image, though it may be iterable."""
+    return (
+        isinstance(source, str | os.PathLike | bytes | bytearray | memoryview)
+        or getattr(source, "ndim", None) == 2
+        or _is_instance(source, "PIL.Image", "Image")
+        or _is_instance(source, "pydicom", "Dataset")
+    )
+
+
+def _is_instance(source: object, module: str, name: str) -> bool:
+    """Tests without importing: nobody holds an instance from a module that is not loaded."""
+    return isinstance(source, getattr(sys.modules.get(module), name, ()))
+
+
+def _read(source: Any) -> Pixels:
+    # Pillow and pydicom are imported on first use, which keeps start-up quick.
+    if isinstance(source, str | os.PathLike):
+        return _read_path(Path(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _read_file(io.BytesIO(source))
+    if _is_instance(source, "PIL.Image", "Image"):
+        from .pictures import from_picture
+
+        return from_picture(source)
+    if _is_instance(source, "pydicom", "Dataset"):
+        from .dicom import from_dataset
+
+        return from_dataset(source)
+    if hasattr(source, "__array__"):
+        return from_array(np.asarray(source))
+    if hasattr(source, "read") and not isinstance(source, io.TextIOBase):
+        return _read_file(io.BytesIO(source.read()))
+    raise ImageError(
+        "is not an image. Give a path, bytes, a binary stream, a PIL image, an array or a Dataset."
+    )
+
+
+def _read_path(path: Path) -> Pixels:
+    try:
+        if stat.S_ISDIR(path.stat().st_mode):
+            raise ImageError("is a folder, not an image. Give its files to generate_many.")
+        with path.open("rb") as file:
+            return _read_file(file if file.seekable() else io.BytesIO(file.read()))
+    except (OSError, ValueError) as error:  # the latter for a NUL in the name
+        raise ImageError(f"cannot be read: {getattr(error, 'strerror', error)}.") from None
+
+
+def _read_file(file: IO[bytes]) -> Pixels:
+    head = file.read(_PREAMBLE + 4)
+    file.seek(0)
+    if not head:
+        raise ImageError("is empty, not an image.")
+    # Old archives hold DICOM without its preamble, starting at a tag of group 2 or 8.
+    if head[_PREAMBLE:] == b"DICM" or head[:2] in (b"\x02\x00", b"\x08\x00"):
+        from .dicom import read_dicom
+
+        return read_dicom(file)
+    from .pictures import read_picture
+
+    return read_picture(file)

@@ -1,0 +1,91 @@
+"""From numbers of any type and layout to grey values in [0, 1]."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ImageError
+
+Pixels = NDArray[np.float32]
+
+_MAX_PIXELS = 100_000_000
+_ROUNDING_SLACK = 1e-3
+
+
+def check_size(rows: int, columns: int) -> None:
+    if rows * columns > _MAX_PIXELS:
+        raise ImageError(
+            f"is too large: {columns} x {rows} pixels, above the limit of 100 megapixels."
+        )
+    if min(rows, columns) < 1:
+        raise ImageError(f"is empty: {columns} x {rows} pixels.")
+
+
+def from_array(array: NDArray[Any]) -> Pixels:
+    """Scales integers by the range that they use. Floats must be in [0, 1] already."""
+    if array.dtype.kind not in "uif":
+        raise ImageError(f"holds {array.dtype}, but an image holds integers or floats.")
+    grey = _grey(array)
+    low, high = value_range(grey)
+    if array.dtype.kind != "f":
+        return scaled(grey, *full_scale(low, high))
+    if low < -_ROUNDING_SLACK or high > 1 + _ROUNDING_SLACK:
+        raise ImageError(
+            f"holds floats from {low:g} to {high:g}, so black and white are ambiguous. "
+            "Scale the range to [0, 1], or pass the original integers."
+        )
+    in_range = low >= 0 and high <= 1
+    return np.ascontiguousarray(grey if in_range else grey.clip(0, 1), np.float32)
+
+
+def value_range(values: NDArray[Any]) -> tuple[float, float]:
+    low, high = float(values.min()), float(values.max())
+    if not np.isfinite([low, high]).all():
+        raise ImageError("holds NaN or infinity.")
+    return low, high
+
+
+def full_scale(low: float, high: float) -> tuple[float, float]:
+    """Black and white for integers: 12-bit data in a 16-bit container is white at 4095."""
+    return (low, high) if low < 0 else (0, 2 ** max(int(high).bit_length(), 8) - 1)
+
+
+def scaled(values: NDArray[Any], black: float, white: float) -> Pixels:
+    pixels = values.astype(np.float32, order="C")
+    if black:
+        pixels -= np.float32(black)
+    pixels /= np.float32(white - black or 1)
+    return pixels
+
+
+def _grey(array: NDArray[Any]) -> NDArray[Any]:
+    """Drops a batch axis of one and alpha, and mixes colours as the RATCHET authors do."""
+    shape = array.shape
+    if array.ndim == 4 and shape[0] == 1:
+        array = array[0]
+    if array.ndim == 2:
+        array = array[..., None]
+    elif array.ndim == 3 and array.shape[2] > 4 and array.shape[0] in (1, 3, 4):
+        array = np.moveaxis(array, 0, 2)
+    if array.ndim != 3 or not 1 <= array.shape[2] <= 4:
+        raise ImageError(
+            f"has shape {list(shape)}, but an image is [rows, columns], with up to 4 channels "
+            "first or last. Give the views of a study as a list."
+        )
+    check_size(*array.shape[:2])
+    if array.shape[2] < 3:
+        return array[..., 0]
+    is_float = array.dtype.kind == "f"
+    wide = np.float64 if is_float else np.int32 if array.itemsize <= 2 else np.int64
+    weighted: NDArray[Any] = sum(
+        (
+            array[..., channel].astype(wide) * weight
+            for channel, weight in enumerate((299, 587, 114))
+        ),
+        start=np.zeros((), wide),
+    )
+    grey: NDArray[Any] = weighted / 1000 if is_float else weighted // 1000
+    return grey

@@ -1,0 +1,238 @@
+"""Loading a model, and writing reports with it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _engine
+from .errors import BackendError, ImageError, ModelError
+from .images import ImageSource, describe, is_single_image, read_image
+from .options import generate_options, one_of, whole_number
+from .report import Report, from_engine
+
+Study: TypeAlias = "ImageSource | Sequence[ImageSource]"
+
+BACKENDS = ("auto", "tensorrt", "cuda", "cpu")
+PRECISIONS = ("auto", *_engine.Precision.__members__)
+_BUNDLED = ("starter",)
+
+
+def load(
+    model: str | os.PathLike[str] = "starter",
+    *,
+    backend: str = "auto",
+    precision: str = "auto",
+    device: int = 0,
+    threads: int | None = None,
+) -> Model:
+    """Loads a `.ratchet` file, or a bundled model by name.
+
+    Args:
+        backend: "auto" or "cpu". This release has no GPU back end, so naming one raises.
+        precision: the width of the weights: "fp32", "fp16", "int8", or "auto" for the file's own.
+        device: the index of the GPU, for a GPU back end.
+        threads: by default the cores that this process may use, up to 8.
+    """
+    one_of("backend", backend, BACKENDS)
+    one_of("precision", precision, PRECISIONS)
+    if whole_number("device", device) < 0:
+        raise ValueError(f"device must be 0 or more, but got {device}.")
+    if backend not in ("auto", "cpu"):
+        raise BackendError(f"this release has no {backend} back end. Use backend 'cpu' or 'auto'.")
+    engine = _engine.Model(
+        find_model(model),
+        _engine.Precision.__members__.get(precision),
+        None if threads is None else whole_number("threads", threads),
+    )
+    return Model(engine)
+
+
+def find_model(model: str | os.PathLike[str]) -> Path:
+    """The file that a path or a bundled model's name stands for."""
+    if model not in _BUNDLED:
+        if not Path(model).exists():
+            raise ModelError(
+                f"{os.fspath(model)}: there is no such file. Give the path of a .ratchet file, "
+                f"or a bundled model's name: {', '.join(_BUNDLED)}."
+            )
+        return Path(model)
+    # Models lie beside the extension, which an editable install keeps apart from this file.
+    path = Path(_engine.__file__).with_name("models") / f"{model}.ratchet"
+    if not path.is_file():
+        raise ModelError(
+            f"{model}: this build leaves out the bundled models. Give the path of a .ratchet file."
+        )
+    return path
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    view: _engine.ChosenView
+    read_ms: float
+
+
+class Model:
+    """A loaded model, from `load`. Any number of threads may use it at once.
+
+    A study is one image, or a list of the views of one examination. An image is whatever
+    `read_image` takes. The options are `max_tokens` (128), `min_tokens` (0) and `draft`.
+    """
+
+    def __init__(self, engine: _engine.Model) -> None:
+        self._open_engine: _engine.Model | None = engine
+        self._attention_shape = engine.attention_shape
+        self.backend: str = "cpu"
+        self.precision: str = engine.precision.name
+        self.threads: int = engine.threads
+        self.card: dict[str, Any] = json.loads(engine.card)
+
+    def generate(self, study: Study, **options: Any) -> Report:
+        """Writes the report for one study."""
+        checked = self._checked(options)
+        return self._write([self._prepare(study)], checked)[0]
+
+    @overload
+    def generate_many(
+        self, studies: Iterable[Study], *, errors: Literal["raise"] = ..., **options: Any
+    ) -> Iterator[Report]: ...
+
+    @overload
+    def generate_many(
+        self, studies: Iterable[Study], *, errors: Literal["return"], **options: Any
+    ) -> Iterator[Report | ImageError]: ...
+
+    def generate_many(
+        self, studies: Iterable[Study], *, errors: str = "raise", **options: Any
+    ) -> Iterator[Report | ImageError]:
+        """Yields the reports that `generate` would write, in order, working in batches.
+
+        A bad study raises ImageError when its turn comes. With `errors="return"`, the error is
+        yielded in its place and the rest go on.
+        """
+        one_of("errors", errors, ("raise", "return"))
+        if is_single_image(studies):
+            raise ValueError("generate_many takes an iterable of studies. For one, use generate.")
+        return self._generate_batches(iter(studies), errors == "raise", self._checked(options))
+
+    def stream(self, study: Study, **options: Any) -> Stream:
+        """Returns an iterator over the report's text as it is written."""
+        checked = self._checked(options)
+        prepared = self._prepare(study)
+        return Stream(
+            self._native.stream(prepared.view, checked),
+            lambda raw: from_engine(raw, self._attention_shape, prepared.read_ms),
+        )
+
+    def preprocess(self, study: Study) -> NDArray[np.float32]:
+        """The square image that the network sees."""
+        return self._prepare(study).view.pixels
+
+    def logits(self, study: Study, token_ids: Iterable[int]) -> NDArray[np.float32]:
+        """The raw logits [tokens, vocabulary] after each id. The first must be the start token."""
+        return self._native.logits(self._prepare(study).view, _ids(token_ids))
+
+    def decode(self, token_ids: Iterable[int]) -> str:
+        """The text of some token ids."""
+        return self._native.decode(_ids(token_ids))
+
+    def close(self) -> None:
+        """Frees the weights and threads, once the calls and streams under way have ended."""
+        self._open_engine = None
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Model {self.card.get('name')!r} on {self.backend}, {self.precision}>"
+
+    @property
+    def _native(self) -> _engine.Model:
+        engine = self._open_engine
+        if engine is None:
+            raise ModelError("the model is closed. Load it again.")
+        return engine
+
+    def _checked(self, options: dict[str, Any]) -> _engine.GenerateOptions:
+        checked = generate_options(options)
+        self._native.check(checked)
+        return checked
+
+    def _prepare(self, study: Study) -> _Prepared:
+        sources: Sequence[Any] = study if isinstance(study, list | tuple) else [study]
+        started = time.perf_counter()
+        views = [read_image(source) for source in sources]
+        read_ms = (time.perf_counter() - started) * 1000
+        try:
+            return _Prepared(self._native.prepare(views), read_ms)
+        except ImageError as error:
+            raise ImageError(f"{', '.join(map(describe, sources)) or 'study'}: {error}") from None
+
+    def _write(self, batch: list[_Prepared], options: _engine.GenerateOptions) -> list[Report]:
+        written = self._native.generate([study.view for study in batch], options) if batch else []
+        return [
+            from_engine(raw, self._attention_shape, study.read_ms)
+            for raw, study in zip(written, batch, strict=True)
+        ]
+
+    def _generate_batches(
+        self, studies: Iterator[Study], raising: bool, options: _engine.GenerateOptions
+    ) -> Iterator[Report | ImageError]:
+        def attempt(study: Study) -> _Prepared | ImageError:
+            try:
+                return self._prepare(study)
+            except ImageError as error:
+                return error.with_traceback(None)  # its frames hold the decoded pixels
+
+        while batch := list(map(attempt, itertools.islice(studies, _engine.MAX_BATCH))):
+            reports = iter(self._write([s for s in batch if isinstance(s, _Prepared)], options))
+            for study in batch:
+                if isinstance(study, ImageError) and raising:
+                    raise study
+                yield study if isinstance(study, ImageError) else next(reports)
+
+
+class Stream:
+    """Pieces of text that join to the report's `text`. From `Model.stream`."""
+
+    def __init__(
+        self, generation: _engine.Generation, wrap: Callable[[_engine.Report], Report]
+    ) -> None:
+        self._generation, self._wrap = generation, wrap
+        self._report: Report | None = None
+        self._lock = threading.Lock()  # the engine runs without the GIL
+
+    def __iter__(self) -> Stream:
+        return self
+
+    def __next__(self) -> str:
+        with self._lock:
+            piece = self._generation.next_text()
+        if piece is None:
+            raise StopIteration
+        return piece
+
+    @property
+    def report(self) -> Report:
+        """The whole report. Asking for it early writes the rest first."""
+        with self._lock:
+            if self._report is None:
+                self._report = self._wrap(self._generation.finish()[0])
+            return self._report
+
+
+def _ids(token_ids: Iterable[int]) -> list[int]:
+    return [whole_number("a token id", token) for token in token_ids]
