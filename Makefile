@@ -1,0 +1,60 @@
+# Every target installs what it needs into .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# pyproject.toml's build requirements. Keeping them in the environment keeps rebuilds incremental.
+BUILD_TOOLS := 'scikit-build-core>=0.11' 'pybind11>=2.13' 'nlohmann-json>=3.11' cmake ninja
+INSTALL := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation \
+	--config-settings build-dir=build/dev --config-settings cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+CXX_FILES := $(shell find engine csrc tests -name '*.cc' -o -name '*.h' -o -name '*.cu')
+BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt engine/CMakeLists.txt $(wildcard models/*) \
+	$(shell find python convert train -name '*.py')
+
+.PHONY: demo test test-install bench lint format clean
+
+demo: $(VENV)/built $(VENV)/extra-demo  ## Print the report for a real radiograph
+	@$(BIN)/python examples/demo.py
+
+test: $(VENV)/built $(VENV)/extra-test  ## Run the tests
+	$(BIN)/python -m pytest
+
+test-install: $(VENV)/extra-test  ## Install a wheel, an sdist and a git URL, and run each
+	$(BIN)/python -m pytest tests/install
+
+bench: $(VENV)/built $(VENV)/extra-test  ## Run the benchmarks
+	$(BIN)/ratchet-trt-bench --peers
+	$(BIN)/python -m pytest benchmarks
+
+# mypy needs convert/ and train/ where the wheel puts them, so it reads a copy in that layout.
+lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint  ## Run the linters and the type checker
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed && cp -r python/ratchet_trt build/typed/
+	cp -r convert train build/typed/ratchet_trt/
+	$(BIN)/mypy build/typed/ratchet_trt examples
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P 2 -n 1 $(BIN)/clang-tidy --quiet -p build/dev
+
+format: $(VENV)/extra-lint  ## Format the code
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+clean:  ## Remove the environment and all build output
+	rm -rf $(VENV) build dist
+
+$(VENV)/tools:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet 'pip>=23.1' $(BUILD_TOOLS)
+	@touch $@
+
+$(VENV)/built: $(VENV)/tools pyproject.toml $(BUILD_INPUTS)
+	@echo "Compiling the engine. The first time takes a minute or two."
+	@$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/extra-%: $(VENV)/tools pyproject.toml
+	@echo "Installing the '$*' dependencies."
+	@$(INSTALL) --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,66 @@
+import os
+import tarfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import ratchet_trt
+from ratchet_trt import _engine
+from ratchet_trt.convert import random_checkpoint, write_model
+from support import VARIANTS, unavailable
+from support.models import TINY
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(os.environ.get("RATCHET_DATA", Path(__file__).parents[2] / "shared"))
+    if not (folder / "conformance").is_dir():
+        unavailable(f"the test data is not at {folder}. Set RATCHET_DATA to its folder.")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def checkouts(shared, tmp_path_factory):
+    """Each variant's conformance checkpoint, unpacked as a checkout of the authors' code."""
+    folders = {variant: tmp_path_factory.mktemp(variant) for variant in VARIANTS}
+    for variant, folder in folders.items():
+        with tarfile.open(shared / "conformance" / variant / "checkpoint.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+    return folders
+
+
+@pytest.fixture(params=_engine.supported_kernels())
+def kernels(request, monkeypatch):
+    """Runs a test on each instruction set that this processor has."""
+    monkeypatch.setenv("RATCHET_CPU_KERNELS", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint():
+    return random_checkpoint(TINY)
+
+
+@pytest.fixture(scope="session")
+def tiny_file(tiny_checkpoint, tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "tiny.ratchet"
+    write_model(tiny_checkpoint, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_file):
+    return ratchet_trt.load(tiny_file, backend="cpu", threads=2)
+
+
+@pytest.fixture
+def load_checkpoint(tmp_path):
+    def load(checkpoint, saved_as="fp32", **options):
+        write_model(checkpoint, tmp_path / "model.ratchet", precision=saved_as)
+        return ratchet_trt.load(tmp_path / "model.ratchet", **{"backend": "cpu", **options})
+
+    return load

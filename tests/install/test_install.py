@@ -1,0 +1,48 @@
+"""Installs the package as users do, into a new environment outside the checkout."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from pydicom.data import get_testdata_file
+
+import ratchet_trt
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def run(*command, cwd):
+    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def scripts(tmp_path):
+    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
+    return tmp_path / "venv" / "bin"
+
+
+def test_a_wheel_built_from_the_sdist(scripts, tmp_path):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, CHECKOUT, cwd=tmp_path)
+    (wheel,) = tmp_path.glob("*.whl")
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {"ratchet_trt/models/NOTICE.md", "ratchet_trt/train/starter.py"} <= set(names)
+
+    run(scripts / "pip", "install", wheel, cwd=tmp_path)
+    radiograph = get_testdata_file("RG1_J2KI.dcm", download=False)
+    printed = run(scripts / "ratchet-trt", "generate", radiograph, cwd=tmp_path)
+    assert printed == ratchet_trt.load().generate(radiograph).text + "\n"
+    assert "torch" not in run(scripts / "pip", "list", cwd=tmp_path)
+
+
+def test_a_git_url_without_the_bundled_models(scripts, tmp_path, tiny_file):
+    option = "--config-settings=cmake.define.RATCHET_BUNDLE_MODELS=OFF"
+    run(scripts / "pip", "install", option, f"git+{CHECKOUT.as_uri()}", cwd=tmp_path)
+    generate = [scripts / "ratchet-trt", "generate", get_testdata_file("RG1_J2KI.dcm")]
+    assert run(*generate, "--model", tiny_file, cwd=tmp_path).strip()
+    refused = subprocess.run(generate, capture_output=True, text=True)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "leaves out the bundled models" in refused.stderr

@@ -1,0 +1,22 @@
+"""Inputs that the tests make for themselves."""
+
+import os
+
+import pytest
+
+VARIANTS = ("tf2020", "tf2023", "torch2021")
+
+
+def unavailable(reason):
+    """Skips for a user, and fails in CI."""
+    if os.environ.get("RATCHET_REQUIRE_ALL"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def assert_same_report(actual, expected):
+    assert actual.token_ids == expected.token_ids
+    assert actual.logprobs == expected.logprobs
+    assert actual.head_attention.tobytes() == expected.head_attention.tobytes()
+    assert actual.sentences == expected.sentences
+    assert (actual.text, actual.stop_reason) == (expected.text, expected.stop_reason)

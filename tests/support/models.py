@@ -1,0 +1,98 @@
+import dataclasses
+import json
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ratchet_trt.convert import Architecture, Checkpoint, Tokenizer, random_checkpoint
+from ratchet_trt.convert.model_file import save_sealed
+
+TINY = Architecture(
+    image_size=64,
+    stem_channels=8,
+    blocks=(2, 2),
+    growth=8,
+    bottleneck=16,
+    layers=2,
+    width=32,
+    heads=4,
+    head_width=8,
+    ffn_width=48,
+    vocabulary_size=300,
+)
+
+
+def tiny_with(**changes):
+    return dataclasses.replace(TINY, **changes)
+
+
+# Sizes that fill no vector, panel or tile evenly, under each variant's conventions.
+ODD_SIZES = {
+    "narrow heads": tiny_with(width=36, heads=3, head_width=12, ffn_width=50, vocabulary_size=277),
+    "wide heads": tiny_with(
+        heads=2,
+        head_width=512,
+        position_code="split",
+        layer_norm_epsilon=1e-3,
+        mask_pad_queries=True,
+    ),
+    "all odd": tiny_with(
+        image_size=75,
+        resize="nearest",
+        stem_channels=7,
+        blocks=(3, 1, 2),
+        growth=5,
+        bottleneck=19,
+        memory_relu=False,
+        layers=3,
+        width=21,
+        heads=1,
+        head_width=43,
+        ffn_width=33,
+        ffn_negative_slope=0.2,
+    ),
+    "one of each": tiny_with(image_size=33, resize="area", blocks=(1,), layers=1),
+}
+
+
+def scripted(pieces, **changes):
+    """A model that writes `pieces`, whatever the image, and attends to the brightest cell."""
+    tokens = ("<pad>", "<s>", "</s>", *(p.replace(" ", "Ġ").replace("\n", "Ċ") for p in pieces))
+    arch = tiny_with(vocabulary_size=len(tokens), width=64, blocks=(1, 1, 1, 1), image_size=224)
+    arch = dataclasses.replace(arch, **changes)
+    weights = {}
+    for name, array in random_checkpoint(arch).weights.items():
+        is_gain = array.ndim == 1 and name.endswith((".weight", ".running_var"))
+        weights[name] = np.full_like(array, float(is_gain))
+
+    weights["decoder.embedding.weight"][:] = 100 * np.eye(len(tokens), arch.width)
+    order = [1, *range(3, len(tokens)), 2]
+    weights["decoder.output.weight"][order[1:], order[:-1]] = 1
+
+    weights["encoder.conv0.weight"][0, 0, 3, 3] = 1
+    for block in range(1, len(arch.blocks)):
+        weights[f"encoder.transition{block}.conv.weight"][0, 0] = 1
+    weights["projection.weight"][0, 0] = 1
+    last = f"decoder.layers.{arch.layers - 1}.cross_attention"
+    weights[f"{last}.key.weight"][:, 0] = 1
+    weights[f"{last}.query.bias"][:] = 5
+    return Checkpoint(arch, weights, Tokenizer(tokens, ()))
+
+
+def resealed(source, target, edit):
+    """Copies a model file with a valid checksum, after `edit(tensors, metadata)`."""
+    with safetensors.safe_open(source, "np") as file:
+        metadata = {k: json.loads(v) for k, v in file.metadata().items() if k != "checksum"}
+    tensors = safetensors.numpy.load_file(source)
+    edit(tensors, metadata)
+    save_sealed(tensors, {key: json.dumps(value) for key, value in metadata.items()}, target)
+    return target
+
+
+def save_tokenizer(tokenizer, folder, stem=""):
+    folder.mkdir(parents=True, exist_ok=True)
+    ids = {token: index for index, token in enumerate(tokenizer.tokens)}
+    (folder / f"{stem}vocab.json").write_text(json.dumps(ids))
+    merges = "\n".join(["#version: 0.2", *tokenizer.merges])
+    (folder / f"{stem}merges.txt").write_text(merges, encoding="utf-8")

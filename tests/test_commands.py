@@ -1,0 +1,111 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ratchet_trt
+from support.images import encoded, phantom
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments, status=0, program="ratchet-trt"):
+        command = [Path(sys.executable).with_name(program), *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True)
+        out, err = done.stdout.decode(), done.stderr.decode()
+        assert done.returncode == status, err
+        assert "Traceback" not in err
+        return out, err
+
+    return run
+
+
+@pytest.fixture
+def generate(run, tiny_file):
+    return lambda *arguments, **expected: run(
+        "generate", "--model", tiny_file, "--backend", "cpu", *arguments, **expected
+    )
+
+
+@pytest.fixture
+def images(tmp_path):
+    names = ["in/a.1.png", "in/a.2.png", "in/sub/a.1.png", "other/a.1.png"]
+    for seed, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(encoded(phantom(seed)))
+    return names
+
+
+def test_the_report_goes_to_stdout_and_the_notice_to_stderr(generate, images, tiny):
+    out, err = generate(images[0], "--max-tokens", 9)
+    assert out == tiny.generate(phantom(0), max_tokens=9).text + "\n"
+    assert "draft" in err
+    assert "limit of 9 tokens" in err
+
+
+def test_one_bad_image_does_not_stop_a_folder(generate, images, tiny, tmp_path):
+    (tmp_path / "in/a.15.png").write_text("no image")
+    (tmp_path / "in/.hidden").write_text("no image")
+    out, err = generate("in", "--json", status=1)
+    first, bad, *rest = map(json.loads, out.splitlines())
+    assert [result["input"] for result in (first, *rest)] == images[:3]
+    assert rest[1]["logprobs"] == tiny.generate(phantom(2)).logprobs
+    assert "draft" in first["notice"]
+    assert "a.15.png: is not an image" in bad["error"]
+    assert bad["error"] in err
+
+
+def test_distinct_inputs_get_distinct_outputs(generate, images, tiny, tmp_path):
+    assert generate("in", images[3], "-o", "out", "--json")[0] == ""
+    for seed, name in enumerate(images):
+        saved = json.loads((tmp_path / "out" / f"{name}.json").read_text())
+        assert saved["logprobs"] == tiny.generate(phantom(seed)).logprobs
+
+
+def test_reports_beside_the_images_are_not_read_back(generate, images, tmp_path):
+    for _ in range(2):
+        generate("in", "-o", "in")
+    assert len(list((tmp_path / "in").rglob("*.txt"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("generate gone.png --model {}", 1, "gone.png: cannot be read"),
+        ("generate . --model {}", 1, "holds no files"),
+        ("generate x.png --model gone", 1, "gone: there is no such file"),
+        ("generate x.png --model {} --precision int4", 2, "precision must be one of"),
+        ("generate x.png --model {} --max-tokens 0", 2, "max_tokens must be"),
+        ("convert gone.pt -o out.ratchet", 1, "gone.pt: there is no such file"),
+        ("convert -o out.ratchet", 2, "either a SOURCE"),
+        ("convert --random tall -o out.ratchet", 2, "paper, wide"),
+        ("convert {0} -o {0}", 2, "would replace the source"),
+        ("info gone.ratchet", 1, "gone.ratchet"),
+    ],
+)
+def test_failures(run, tiny_file, tmp_path, arguments, status, message):
+    out, err = run(*arguments.format(tiny_file).split(), status=status)
+    assert message in err
+    assert out == ""
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_convert_and_info(run):
+    run("convert", "--random", "paper", "--precision", "int8", "-o", "paper.ratchet")
+    facts = json.loads(run("info", "paper.ratchet", "--json")[0])
+    assert (facts["precision"], facts["decoder"]["vocabulary_size"]) == ("int8", 17_734)
+    assert "6 layers of width 512, 8 heads of 64" in run("info", "paper.ratchet")[0]
+    assert run("--version")[0] == f"ratchet-trt {ratchet_trt.__version__}\n"
+
+
+def test_bench(run, tiny_file):
+    arguments = ["--model", tiny_file, "--backend", "cpu", "--tokens", 6, "--runs", 3]
+    figures = json.loads(run(*arguments, "--peers", "--json", program="ratchet-trt-bench")[0])
+    assert figures["per_token_ms"] == pytest.approx(figures["stages_ms"]["decode"] / 6)
+    assert figures["p99_ms"] >= figures["median_ms"]
+    assert [peer["same_tokens"] for peer in figures["peers"]] == [True]
+    table = run(*arguments, program="ratchet-trt-bench")[0]
+    for label in ("median", "99th", "per token", "per second", "load", "memory", "0.12 s"):
+        assert label in table
