@@ -1,7 +1,8 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.25)
 project(ratchet_trt LANGUAGES CXX)
 
 option(RATCHET_BUNDLE_MODELS "Install the bundled models, whose licence is non-commercial" ON)
+option(RATCHET_EMULATOR "Also build the GPU runtime over the tests' CUDA emulator" OFF)
 
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -19,10 +20,21 @@ if(json_from_pypi)
 endif()
 add_subdirectory(engine)
 
-pybind11_add_module(_engine NO_EXTRAS csrc/module.cc)
-target_compile_options(_engine PRIVATE -Wall -Wextra)
-target_link_libraries(_engine PRIVATE ratchet_engine)
-install(TARGETS _engine DESTINATION ratchet_trt)
+function(add_extension name library)
+  pybind11_add_module(${name} NO_EXTRAS ${ARGN})
+  target_compile_options(${name} PRIVATE -Wall -Wextra)
+  target_link_libraries(${name} PRIVATE ${library})
+  install(TARGETS ${name} DESTINATION ratchet_trt)
+endfunction()
+
+add_extension(_engine ratchet_engine csrc/module.cc)
+# A module of its own, so that a CPU never loads CUDA.
+if(TARGET ratchet_gpu)
+  add_extension(_gpu ratchet_gpu csrc/gpu_module.cc)
+endif()
+if(RATCHET_EMULATOR)
+  add_subdirectory(tests/emulator)
+endif()
 
 if(RATCHET_BUNDLE_MODELS)
   install(DIRECTORY models DESTINATION ratchet_trt)

@@ -6,18 +6,31 @@ BIN := $(VENV)/bin
 # pyproject.toml's build requirements. Keeping them in the environment keeps rebuilds incremental.
 BUILD_TOOLS := 'scikit-build-core>=0.11' 'pybind11>=2.13' 'nlohmann-json>=3.11' cmake ninja
 INSTALL := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation \
-	--config-settings build-dir=build/dev --config-settings cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+	-C build-dir=build/dev -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -C cmake.define.RATCHET_EMULATOR=ON
 CXX_FILES := $(shell find engine csrc tests -name '*.cc' -o -name '*.h' -o -name '*.cu')
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt engine/CMakeLists.txt $(wildcard models/*) \
 	$(shell find python convert train -name '*.py')
 
-.PHONY: demo test test-install bench lint format clean
+.PHONY: demo test test-gpu test-install bench lint format clean
 
 demo: $(VENV)/built $(VENV)/extra-demo  ## Print the report for a real radiograph
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/built $(VENV)/extra-test  ## Run the tests
 	$(BIN)/python -m pytest
+
+# Needs no network. $(PYTHON) must have PyTorch, pytest and the other packages that
+# docs/tensorrt.md lists; wheels in $(WHEELS) make up for those that it lacks.
+GPU_PYTHON := PYTHONPATH=$(abspath build/gpu/site) $(PYTHON)
+OFFLINE_INSTALL := $(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --target build/gpu/site
+RATCHET_DATA ?= ../shared
+
+test-gpu:  ## Build offline, and run every GPU test and benchmark
+	rm -rf build/gpu/site
+	$(if $(WHEELS),$(OFFLINE_INSTALL) $(WHEELS)/*.whl)
+	$(OFFLINE_INSTALL) --no-build-isolation --config-settings build-dir=build/gpu/cmake .
+	RATCHET_DATA=$(RATCHET_DATA) RATCHET_REQUIRE_ALL=$(wildcard $(RATCHET_DATA)/conformance) \
+		$(GPU_PYTHON) -m pytest -m gpu tests/gpu benchmarks/test_gpu_speed.py
 
 test-install: $(VENV)/extra-test  ## Install a wheel, an sdist and a git URL, and run each
 	$(BIN)/python -m pytest tests/install

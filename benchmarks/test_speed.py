@@ -1,4 +1,4 @@
-"""The figures of `ratchet-trt-bench` as pytest-benchmark cases. None asserts a time."""
+"""The CPU figures of `ratchet-trt-bench` as pytest-benchmark cases. None asserts a time."""
 
 import json
 import subprocess
@@ -23,12 +23,12 @@ def paper_file(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(paper_file):
-    with ratchet_trt.load(paper_file) as loaded:
+    with ratchet_trt.load(paper_file, backend="cpu") as loaded:
         yield loaded
 
 
 def test_load(benchmark, paper_file):
-    assert benchmark(ratchet_trt.load, paper_file).card["name"] == "random"
+    assert benchmark(ratchet_trt.load, paper_file, backend="cpu").card["name"] == "random"
 
 
 def test_report(benchmark, model):
@@ -51,7 +51,7 @@ def test_batch_of_16(benchmark, model):
 
 def test_whole_process(benchmark, paper_file):
     """Peak memory means something only in a process of its own. It goes into `extra_info`."""
-    command = [sys.executable, "-c", "from ratchet_trt.commands.bench import main; main()"]
+    command = [sys.executable, "-m", "ratchet_trt.commands.bench", "--backend", "cpu"]
     command += ["--model", paper_file, "--runs", "3", "--json"]
     figures = json.loads(benchmark.pedantic(subprocess.check_output, (command,)))
     benchmark.extra_info.update(figures)
@@ -60,8 +60,8 @@ def test_whole_process(benchmark, paper_file):
 
 @pytest.mark.parametrize("paper_file", ["fp32"], indirect=True)
 def test_pytorch_eager(benchmark, model, paper_file):
-    from ratchet_trt.bench.pytorch_peer import PyTorchPeer
+    from ratchet_trt.bench.pytorch_peers import EagerPeer
 
-    peer = PyTorchPeer(paper_file, model.threads)
+    peer = EagerPeer(paper_file, "cpu", "fp32")
     ids = benchmark.pedantic(peer.generate, (model.preprocess(sample_image()), TOKENS), rounds=3)
     assert ids == model.generate(sample_image(), **FULL_LENGTH).token_ids

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -68,17 +70,49 @@ def read_metadata(path: Path) -> dict[str, str]:
         raise ModelError(f"{path}: {error}") from None
 
 
+@dataclass(frozen=True)
+class StoredModel:
+    """A model file's contents, with every tensor as float32."""
+
+    metadata: dict[str, str]
+    config: dict[str, Any]
+    tensors: Weights
+
+    @classmethod
+    def read(cls, path: Path, narrowed_to: str = "fp32") -> StoredModel:
+        metadata = read_metadata(path)
+        try:
+            tensors = _widened(_narrowed(_widened(safetensors.numpy.load_file(path)), narrowed_to))
+        except ModelError as error:
+            raise ModelError(f"{path}: {error}") from None
+        return cls(metadata, json.loads(metadata["config"]), tensors)
+
+    @property
+    def cells(self) -> int:
+        encoder = self.config["encoder"]
+        grid = encoder["buffers"][encoder["steps"][-1]["target"]]
+        return int(grid["rows"] * grid["columns"])
+
+
 def read_model(path: Path) -> Checkpoint:
     """A model file as a checkpoint again: for another precision, or to run in PyTorch."""
-    metadata = read_metadata(path)
-    stored = safetensors.numpy.load_file(path)
-    tensors = {name: array.astype(np.float32, copy=False) for name, array in stored.items()}
-    for name in stored:
+    stored = StoredModel.read(path)
+    arch = Architecture.from_json(stored.metadata["architecture"])
+    tokenizer = Tokenizer.from_json(stored.metadata["tokenizer"])
+    card = json.loads(stored.metadata["card"])
+    return Checkpoint(arch, lift(arch, stored.tensors), tokenizer, card)
+
+
+def _widened(stored: Weights) -> Weights:
+    tensors = {
+        name: array.astype(np.float32, copy=False)
+        for name, array in stored.items()
+        if not name.endswith(_ROW_SCALES)
+    }
+    for name in tensors:
         if name + _ROW_SCALES in stored:
             tensors[name] *= stored[name + _ROW_SCALES][:, None]
-    arch = Architecture.from_json(metadata["architecture"])
-    tokenizer = Tokenizer.from_json(metadata["tokenizer"])
-    return Checkpoint(arch, lift(arch, tensors), tokenizer, json.loads(metadata["card"]))
+    return tensors
 
 
 def _narrowed(tensors: Weights, precision: str) -> Weights:

@@ -97,14 +97,14 @@ class Attention(nn.Module):
         self.output = nn.Linear(inner, arch.width)
 
     def project(self, source: Tensor) -> KeysValues:
-        return KeysValues(self._split(self.key(source)), self._split(self.value(source)))
+        return KeysValues(self.split(self.key(source)), self.split(self.value(source)))
 
     def forward(self, x: Tensor, source: KeysValues, mask: Tensor) -> tuple[Tensor, Tensor]:
-        scores = self._split(self.query(x)) @ source.keys.mT / math.sqrt(self.head_width)
-        weights = (scores + mask).softmax(dim=-1)
+        scores = self.split(self.query(x)) @ source.keys.mT / math.sqrt(self.head_width)
+        weights = (scores + mask).softmax(dim=-1).to(x.dtype)
         return self.output((weights @ source.values).transpose(1, 2).flatten(2)), weights
 
-    def _split(self, x: Tensor) -> Tensor:
+    def split(self, x: Tensor) -> Tensor:
         return x.view(*x.shape[:2], self.heads, self.head_width).transpose(1, 2)
 
 

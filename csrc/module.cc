@@ -5,8 +5,9 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "base/crc32c.h"
-#include "base/error.h"
 #include "cpu/kernels/dispatch.h"
+#include "errors.h"
+#include "gpu/networks.h"
 #include "runtime/generation.h"
 #include "runtime/model.h"
 #include "text/sentences.h"
@@ -22,24 +23,6 @@ using Pixels = py::array_t<float, py::array::c_style>;
 template <typename T>
 py::array_t<T> to_array(const std::vector<T>& values) {
   return py::array_t<T>(std::ssize(values), values.data());
-}
-
-void raise(const char* name, const std::exception& error) {
-  // A message may quote a path or a damaged file, which need not be UTF-8.
-  const py::object message = py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
-  py::set_error(py::module_::import("ratchet_trt.errors").attr(name), message);
-}
-
-void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const ImageError& error) {
-    raise("ImageError", error);
-  } catch (const ModelError& error) {
-    raise("ModelError", error);
-  } catch (const BackendError& error) {
-    raise("BackendError", error);
-  }
 }
 
 ChosenView prepare(const Model& model, const std::vector<Pixels>& views) {
@@ -121,6 +104,7 @@ void bind_report(py::module_& module) {
 
 void bind_model(py::module_& module) {
   module.attr("MAX_BATCH") = kMaxSlots;
+  module.attr("STEP_BATCH_SIZES") = gpu::kStepBatchSizes;
   module.def("selected_kernels", [] { return cpu::select_kernels().name; });
   module.def("supported_kernels", [] {
     py::list names;
@@ -142,11 +126,21 @@ void bind_model(py::module_& module) {
       .def("next_text", &Generation::next_text, WithoutGil())
       .def("finish", &Generation::finish, WithoutGil());
 
+  const py::class_<Accelerator> opaque(module, "Accelerator");
+
+  py::class_<Agreement>(module, "Agreement")
+      .def_readonly("tokens", &Agreement::tokens)
+      .def_readonly("same_tokens", &Agreement::same_tokens)
+      .def_readonly("logit_error", &Agreement::logit_error)
+      .def_readonly("attention_error", &Agreement::attention_error)
+      .def_readonly("limit", &Agreement::limit)
+      .def_property_readonly("passed", &Agreement::passed);
+
   py::class_<Model>(module, "Model")
       .def(py::init([](const std::filesystem::path& path, std::optional<Precision> precision,
-                       std::optional<int> threads) {
+                       std::optional<int> threads, const std::optional<Accelerator>& accelerator) {
         const py::gil_scoped_release unlocked;
-        return std::make_unique<Model>(path, LoadOptions{precision, threads});
+        return std::make_unique<Model>(path, LoadOptions{precision, threads, accelerator});
       }))
       .def_property_readonly("precision", &Model::precision)
       .def_property_readonly("threads", &Model::threads)
@@ -159,6 +153,7 @@ void bind_model(py::module_& module) {
                              })
       .def("check", [](const Model& model,
                        const GenerateOptions& options) { check_options(options, model.config()); })
+      .def("verify", &Model::verify, WithoutGil())
       .def("prepare", &prepare)
       .def("logits", &logits)
       .def("decode",
@@ -184,7 +179,7 @@ void bind_model(py::module_& module) {
 }  // namespace ratchet
 
 PYBIND11_MODULE(_engine, module) {
-  pybind11::register_local_exception_translator(ratchet::translate);
+  pybind11::register_local_exception_translator(ratchet::translate_error);
   ratchet::bind_files(module);
   ratchet::bind_report(module);
   ratchet::bind_model(module);

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.25)
 project(ratchet_engine LANGUAGES CXX)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -32,6 +32,7 @@ add_library(ratchet_engine STATIC
   src/runtime/generation.cc
   src/runtime/model.cc
   src/runtime/report.cc
+  src/runtime/self_test.cc
   src/runtime/session_pool.cc
   src/runtime/token_loop.cc
   src/text/sentences.cc
@@ -52,3 +53,40 @@ set_target_properties(ratchet_engine PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden
 )
+
+# The tests build the same sources over an emulator.
+set(gpu_sources advance.cu buffers.cc cuda.cc device.cc gpu_backend.cc replay.cc)
+list(TRANSFORM gpu_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/src/gpu/)
+set(RATCHET_GPU_SOURCES ${gpu_sources} CACHE INTERNAL "")
+
+include(CheckLanguage)
+option(RATCHET_CUDA "Build the GPU runtime where nvcc is found" ON)
+if(RATCHET_CUDA)
+  # JetPack and NVIDIA's packages install nvcc outside PATH.
+  find_program(RATCHET_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+  if(RATCHET_NVCC AND NOT DEFINED ENV{CUDACXX})
+    set(ENV{CUDACXX} ${RATCHET_NVCC})
+  endif()
+  check_language(CUDA)
+endif()
+if(RATCHET_CUDA AND CMAKE_CUDA_COMPILER)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # Newer GPUs compile the last one's PTX when they first load it.
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 87-real 90)
+  endif()
+  enable_language(CUDA)
+endif()
+if(RATCHET_CUDA AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.6)
+  find_package(CUDAToolkit REQUIRED)
+  add_library(ratchet_gpu STATIC ${RATCHET_GPU_SOURCES})
+  target_compile_features(ratchet_gpu PRIVATE cuda_std_20)
+  target_compile_options(ratchet_gpu PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)
+  target_link_libraries(ratchet_gpu PUBLIC ratchet_engine CUDA::cudart_static)
+  set_target_properties(ratchet_gpu PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden
+    CUDA_VISIBILITY_PRESET hidden
+  )
+else()
+  message(STATUS "Building without the GPU runtime, which needs nvcc 12.6 or later")
+endif()

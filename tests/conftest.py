@@ -7,8 +7,9 @@ import pytest
 
 import ratchet_trt
 from ratchet_trt import _engine
-from ratchet_trt.convert import random_checkpoint, write_model
+from ratchet_trt.convert import convert, random_checkpoint, write_model
 from support import VARIANTS, unavailable
+from support.conformance import read_case
 from support.models import TINY
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
@@ -31,6 +32,14 @@ def checkouts(shared, tmp_path_factory):
         with tarfile.open(shared / "conformance" / variant / "checkpoint.tar.xz") as archive:
             archive.extractall(folder, filter="data")
     return folders
+
+
+@pytest.fixture(scope="session", params=VARIANTS)
+def case(request, shared, checkouts, tmp_path_factory):
+    """A conformance case, with its checkpoint converted."""
+    file = tmp_path_factory.mktemp("converted") / "model.ratchet"
+    convert(checkouts[request.param], file)
+    return read_case(request.param, shared / "conformance" / request.param, file)
 
 
 @pytest.fixture(params=_engine.supported_kernels())

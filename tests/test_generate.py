@@ -221,7 +221,7 @@ def test_an_overflow_is_an_error_and_never_a_report(load_checkpoint, kernels, pr
 
 
 def test_closing(tiny_file):
-    with ratchet_trt.load(tiny_file) as model:
+    with ratchet_trt.load(tiny_file, backend="cpu") as model:
         stream = model.stream(phantom())
         expected = model.generate(phantom()).text
     assert "".join(stream) == expected

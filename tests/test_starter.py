@@ -5,7 +5,7 @@ import pytest
 from pydicom.data import get_testdata_file
 
 import ratchet_trt
-from ratchet_trt.model import find_model
+from ratchet_trt.loading import find_model
 
 
 @pytest.fixture(scope="module")

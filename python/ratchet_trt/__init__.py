@@ -7,7 +7,8 @@
 
 from .errors import BackendError, ImageError, ModelError, RatchetError
 from .images import read_image
-from .model import Model, Stream, load
+from .loading import load
+from .model import Model, Stream
 from .report import Report, ReportWarning, Sentence
 
 __version__ = "0.1.0"

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 FORMAT_VERSION: int
 MAX_BATCH: int
+STEP_BATCH_SIZES: list[int]
 
 def crc32c(data: NDArray[np.uint8], previous: int = 0) -> int: ...
 def check_file(path: PathLike[str]) -> dict[str, str]: ...
@@ -53,6 +54,16 @@ class Generation:
     def next_text(self) -> str | None: ...
     def finish(self) -> list[Report]: ...
 
+class Accelerator: ...
+
+class Agreement:
+    tokens: int
+    same_tokens: int
+    logit_error: float
+    attention_error: float
+    limit: float
+    passed: bool
+
 class Model:
     precision: Precision
     threads: int
@@ -60,9 +71,14 @@ class Model:
     attention_shape: tuple[int, int, int]
 
     def __init__(
-        self, path: PathLike[str], precision: Precision | None, threads: int | None
+        self,
+        path: PathLike[str],
+        precision: Precision | None,
+        threads: int | None,
+        accelerator: Accelerator | None,
     ) -> None: ...
     def check(self, options: GenerateOptions) -> None: ...
+    def verify(self, tokens_per_report: int) -> Agreement: ...
     def prepare(self, views: Sequence[NDArray[np.float32]]) -> ChosenView: ...
     def logits(self, view: ChosenView, tokens: Sequence[int]) -> NDArray[np.float32]: ...
     def decode(self, tokens: Sequence[int]) -> str: ...

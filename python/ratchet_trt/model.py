@@ -1,79 +1,25 @@
-"""Loading a model, and writing reports with it."""
+"""Writing reports with a loaded model."""
 
 from __future__ import annotations
 
 import itertools
 import json
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _engine
-from .errors import BackendError, ImageError, ModelError
+from .errors import ImageError, ModelError
 from .images import ImageSource, describe, is_single_image, read_image
 from .options import generate_options, one_of, whole_number
 from .report import Report, from_engine
 
 Study: TypeAlias = "ImageSource | Sequence[ImageSource]"
-
-BACKENDS = ("auto", "tensorrt", "cuda", "cpu")
-PRECISIONS = ("auto", *_engine.Precision.__members__)
-_BUNDLED = ("starter",)
-
-
-def load(
-    model: str | os.PathLike[str] = "starter",
-    *,
-    backend: str = "auto",
-    precision: str = "auto",
-    device: int = 0,
-    threads: int | None = None,
-) -> Model:
-    """Loads a `.ratchet` file, or a bundled model by name.
-
-    Args:
-        backend: "auto" or "cpu". This release has no GPU back end, so naming one raises.
-        precision: the width of the weights: "fp32", "fp16", "int8", or "auto" for the file's own.
-        device: the index of the GPU, for a GPU back end.
-        threads: by default the cores that this process may use, up to 8.
-    """
-    one_of("backend", backend, BACKENDS)
-    one_of("precision", precision, PRECISIONS)
-    if whole_number("device", device) < 0:
-        raise ValueError(f"device must be 0 or more, but got {device}.")
-    if backend not in ("auto", "cpu"):
-        raise BackendError(f"this release has no {backend} back end. Use backend 'cpu' or 'auto'.")
-    engine = _engine.Model(
-        find_model(model),
-        _engine.Precision.__members__.get(precision),
-        None if threads is None else whole_number("threads", threads),
-    )
-    return Model(engine)
-
-
-def find_model(model: str | os.PathLike[str]) -> Path:
-    """The file that a path or a bundled model's name stands for."""
-    if model not in _BUNDLED:
-        if not Path(model).exists():
-            raise ModelError(
-                f"{os.fspath(model)}: there is no such file. Give the path of a .ratchet file, "
-                f"or a bundled model's name: {', '.join(_BUNDLED)}."
-            )
-        return Path(model)
-    # Models lie beside the extension, which an editable install keeps apart from this file.
-    path = Path(_engine.__file__).with_name("models") / f"{model}.ratchet"
-    if not path.is_file():
-        raise ModelError(
-            f"{model}: this build leaves out the bundled models. Give the path of a .ratchet file."
-        )
-    return path
 
 
 @dataclass(frozen=True)
@@ -89,10 +35,10 @@ class Model:
     `read_image` takes. The options are `max_tokens` (128), `min_tokens` (0) and `draft`.
     """
 
-    def __init__(self, engine: _engine.Model) -> None:
+    def __init__(self, engine: _engine.Model, backend: str = "cpu") -> None:
         self._open_engine: _engine.Model | None = engine
         self._attention_shape = engine.attention_shape
-        self.backend: str = "cpu"
+        self.backend: str = backend
         self.precision: str = engine.precision.name
         self.threads: int = engine.threads
         self.card: dict[str, Any] = json.loads(engine.card)
@@ -145,6 +91,12 @@ class Model:
     def decode(self, token_ids: Iterable[int]) -> str:
         """The text of some token ids."""
         return self._native.decode(_ids(token_ids))
+
+    def verify(self, tokens: int = 64) -> _engine.Agreement:
+        """Compares three reports of that length with the portable CPU kernels on one thread."""
+        if whole_number("tokens", tokens) < 1:
+            raise ValueError(f"tokens must be 1 or more, but got {tokens}.")
+        return self._native.verify(tokens)
 
     def close(self) -> None:
         """Frees the weights and threads, once the calls and streams under way have ended."""

@@ -1,8 +1,10 @@
 #include "cpu/cpu_backend.h"
 
+#include <algorithm>
+
 #include "cpu/decoder.h"
 #include "cpu/image_network.h"
-#include "cpu/kernels/dispatch.h"
+#include "cpu/usable_cores.h"
 
 namespace ratchet::cpu {
 namespace {
@@ -33,15 +35,18 @@ class CpuSession final : public Session {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const ModelFile& file, const Config& config, Precision precision, int threads)
+  CpuBackend(const ModelFile& file, const Config& config, Precision precision,
+             const Kernels& kernels, int threads)
       : config_(config),
-        context_{select_kernels(), ThreadPool(threads)},
+        context_{kernels, ThreadPool(threads)},
         encoder_(context_, config.encoder, file, precision, weights_),
         decoder_(file, precision, weights_) {}
 
   std::unique_ptr<Session> new_session() const override {
     return std::make_unique<CpuSession>(config_, context_, encoder_, decoder_);
   }
+
+  int concurrency() const override { return std::max(context_.pool.size(), usable_cores()); }
 
  private:
   const Config& config_;
@@ -54,8 +59,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const ModelFile& file, const Config& config,
-                                      Precision precision, int threads) {
-  return std::make_unique<CpuBackend>(file, config, precision, threads);
+                                      Precision precision, const Kernels& kernels, int threads) {
+  return std::make_unique<CpuBackend>(file, config, precision, kernels, threads);
 }
 
 }  // namespace ratchet::cpu

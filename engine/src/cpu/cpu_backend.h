@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "cpu/kernels/kernels.h"
 #include "model/model_file.h"
 #include "runtime/backend.h"
 
@@ -9,6 +10,6 @@ namespace ratchet::cpu {
 
 // Copies the weights out of `file`. `config` is the file's, and must outlive the back end.
 std::unique_ptr<Backend> make_backend(const ModelFile& file, const Config& config,
-                                      Precision precision, int threads);
+                                      Precision precision, const Kernels& kernels, int threads);
 
 }  // namespace ratchet::cpu

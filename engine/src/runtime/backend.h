@@ -1,6 +1,7 @@
 // The one interface between the runtime and the hardware.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 
@@ -19,6 +20,23 @@ struct Row {
   int position;
   int token;
 };
+
+// The next row of each sequence that has not stopped.
+class Pending {
+ public:
+  Pending(std::span<Sequence> sequences, const SpecialTokens& tokens);
+
+  std::span<const Row> rows() const { return std::span(rows_).first(count_); }
+  Sequence& owner(size_t row) const { return *owners_[row]; }
+
+ private:
+  std::array<Row, kMaxSlots> rows_{};
+  std::array<Sequence*, kMaxSlots> owners_{};
+  size_t count_ = 0;
+};
+
+// The first of the largest logits, other than `banned`'s.
+int best_except(std::span<const float> logits, int banned);
 
 struct LogitSummary {
   int best;              // the first of the largest logits
@@ -51,9 +69,6 @@ class Session {
   // between calls of forward(). A device overrides it to run all the steps without coming back.
   virtual void decode(std::span<Sequence> sequences, const GenerateOptions& options, int steps);
 
- protected:
-  const Config& config() const { return config_; }
-
  private:
   const Config& config_;
 };
@@ -67,6 +82,9 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::unique_ptr<Session> new_session() const = 0;
+
+  // The number of requests at once beyond which more would add memory and no speed.
+  virtual int concurrency() const = 0;
 };
 
 }  // namespace ratchet

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "cpu/cpu_backend.h"
+#include "cpu/kernels/dispatch.h"
 #include "cpu/usable_cores.h"
 #include "image/frontal_view.h"
 
@@ -15,6 +16,8 @@ namespace {
 constexpr int kMaxThreads = 256;
 // A decoder pass is a few dozen short stages, so more threads mostly wait for each other.
 constexpr int kMaxDefaultThreads = 8;
+// Enough for the cache to matter and for a GPU's loop to go round several times.
+constexpr int kSelfTestTokens = 10;
 
 int checked_threads(std::optional<int> requested) {
   const int threads = requested ? *requested : std::min(cpu::usable_cores(), kMaxDefaultThreads);
@@ -37,14 +40,39 @@ Model::Model(const ModelFile& file, const LoadOptions& options)
     : path_(file.path),
       config_(file.config),
       vocabulary_(file.vocabulary),
+      checksum_(file.container.metadata("checksum")),
       card_(file.container.metadata("card")),
       precision_(options.precision.value_or(config_.precision)),
       threads_(checked_threads(options.threads)),
-      backend_(cpu::make_backend(file, config_, precision_, threads_)),
-      // More requests at once than there are cores would add memory and no speed.
-      sessions_([this] {
-        return std::make_unique<SessionPool>(*backend_, std::max(threads_, cpu::usable_cores()));
-      }) {}
+      backend_(options.accelerator
+                   ? options.accelerator->make_backend(config_, precision_)
+                   : cpu::make_backend(file, config_, precision_, cpu::select_kernels(), threads_)),
+      sessions_([this] { return std::make_unique<SessionPool>(*backend_); }) {
+  if (!options.accelerator) return;
+  const Agreement agreement =
+      compare_with(*cpu::make_backend(file, config_, precision_, cpu::select_kernels(), threads_),
+                   kSelfTestTokens);
+  if (!agreement.passed()) {
+    fail<BackendError>("the GPU failed its self-test: its logits differ from the CPU's by ",
+                       agreement.logit_error, " and its attention by ", agreement.attention_error,
+                       ", where the limit is ", agreement.limit,
+                       ". Try precision fp32, or use backend 'cpu'.");
+  }
+}
+
+Agreement Model::compare_with(const Backend& reference, int tokens_per_report) const {
+  return measure_agreement(*sessions().acquire(SessionPool::Admission::kWaitForTurn),
+                           *reference.new_session(), config_, precision_, tokens_per_report);
+}
+
+Agreement Model::verify(int tokens_per_report) const {
+  const ModelFile file(path_);
+  if (file.container.metadata("checksum") != checksum_) {
+    fail<ModelError>(path_.string(), ": has changed since it was loaded. Load it again.");
+  }
+  return compare_with(*cpu::make_backend(file, config_, precision_, cpu::kPortableKernels, 1),
+                      tokens_per_report);
+}
 
 ChosenView Model::prepare(std::span<const Image> views) const {
   if (views.empty()) fail<ImageError>("a study needs at least one image, but the list is empty.");

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,13 +16,21 @@
 #include "model/model_file.h"
 #include "runtime/backend.h"
 #include "runtime/report.h"
+#include "runtime/self_test.h"
 #include "runtime/session_pool.h"
 
 namespace ratchet {
 
+// Makes a back end other than the CPU's. The config outlives the result.
+struct Accelerator {
+  std::function<std::unique_ptr<Backend>(const Config&, Precision)> make_backend;
+};
+
 struct LoadOptions {
   std::optional<Precision> precision;  // the file's own by default
   std::optional<int> threads;          // the cores that the process may use by default
+  // Must prove itself against the CPU during loading, or loading throws BackendError.
+  std::optional<Accelerator> accelerator;
 };
 
 // Immutable once loaded: any number of threads may use one model, and so may a forked child.
@@ -43,14 +52,20 @@ class Model {
   // The raw logits after each of `tokens`, as [tokens, vocabulary]. Include the start token.
   std::vector<float> logits(const ChosenView& view, std::span<const int> tokens) const;
 
+  // Compares this back end with the portable CPU kernels on one thread. Reads the file again.
+  Agreement verify(int tokens_per_report) const;
+
   SessionPool& sessions() const { return sessions_.get(); }
 
  private:
   Model(const ModelFile& file, const LoadOptions& options);
 
+  Agreement compare_with(const Backend& reference, int tokens_per_report) const;
+
   std::filesystem::path path_;
   Config config_;
   Vocabulary vocabulary_;
+  std::string checksum_;
   std::string card_;
   Precision precision_;
   int threads_;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace ratchet {
@@ -20,6 +21,12 @@ struct Sequence {
   std::vector<float> logprobs;
   std::vector<float> attention;  // [tokens, heads, cells]
   std::optional<StopReason> stop;
+
+  void append(int token, float logprob, std::span<const float> token_attention) {
+    tokens.push_back(token);
+    logprobs.push_back(logprob);
+    attention.insert(attention.end(), token_attention.begin(), token_attention.end());
+  }
 };
 
 }  // namespace ratchet

@@ -20,7 +20,7 @@ class SessionPool {
   // capacity, a thread that opened too many would wait for itself.
   enum class Admission : uint8_t { kWaitForTurn, kImmediate };
 
-  SessionPool(const Backend& backend, size_t capacity);
+  explicit SessionPool(const Backend& backend);
 
   // The lease must end before the pool does.
   Lease acquire(Admission admission);

@@ -1,5 +1,4 @@
 // The greedy token loop on the host.
-#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -7,14 +6,6 @@
 
 namespace ratchet {
 namespace {
-
-int best_except(std::span<const float> logits, int banned) {
-  int best = banned == 0 ? 1 : 0;
-  for (int token = 0; token < std::ssize(logits); ++token) {
-    if (token != banned && logits[token] > logits[best]) best = token;
-  }
-  return best;
-}
 
 void extend(Sequence& sequence, const Prediction& prediction, const GenerateOptions& options,
             int end_token) {
@@ -30,31 +21,38 @@ void extend(Sequence& sequence, const Prediction& prediction, const GenerateOpti
     }
     token = best_except(prediction.logits, end_token);
   }
-  sequence.tokens.push_back(token);
-  sequence.logprobs.push_back(prediction.logits[token] - prediction.summary.log_normalizer);
-  sequence.attention.insert(sequence.attention.end(), prediction.attention.begin(),
-                            prediction.attention.end());
+  sequence.append(token, prediction.logits[token] - prediction.summary.log_normalizer,
+                  prediction.attention);
   if (std::ssize(sequence.tokens) == options.max_tokens) sequence.stop = StopReason::kLimit;
 }
 
 }  // namespace
 
+int best_except(std::span<const float> logits, int banned) {
+  int best = banned == 0 ? 1 : 0;
+  for (int token = 0; token < std::ssize(logits); ++token) {
+    if (token != banned && logits[token] > logits[best]) best = token;
+  }
+  return best;
+}
+
+Pending::Pending(std::span<Sequence> sequences, const SpecialTokens& tokens) {
+  for (Sequence& sequence : sequences) {
+    if (sequence.stop) continue;
+    const int last = sequence.tokens.empty() ? tokens.start : sequence.tokens.back();
+    owners_[count_] = &sequence;
+    rows_[count_++] = {sequence.slot, static_cast<int>(sequence.tokens.size()), last};
+  }
+}
+
 void Session::decode(std::span<Sequence> sequences, const GenerateOptions& options, int steps) {
   static_assert(kMaxSlots <= kMaxRows);
-  std::array<Row, kMaxSlots> rows{};
-  std::array<Sequence*, kMaxSlots> owners{};
   for (int step = 0; step < steps; ++step) {
-    size_t count = 0;
-    for (Sequence& sequence : sequences) {
-      if (sequence.stop) continue;
-      const int last = sequence.tokens.empty() ? config_.tokens.start : sequence.tokens.back();
-      owners[count] = &sequence;
-      rows[count++] = {sequence.slot, static_cast<int>(sequence.tokens.size()), last};
-    }
-    if (count == 0) return;
-    const std::span<const Prediction> predictions = forward(std::span(rows).first(count));
-    for (size_t i = 0; i < count; ++i) {
-      extend(*owners[i], predictions[i], options, config_.tokens.end);
+    const Pending pending(sequences, config_.tokens);
+    if (pending.rows().empty()) return;
+    const std::span<const Prediction> predictions = forward(pending.rows());
+    for (size_t i = 0; i < predictions.size(); ++i) {
+      extend(pending.owner(i), predictions[i], options, config_.tokens.end);
     }
   }
 }

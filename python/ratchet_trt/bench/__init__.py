@@ -20,10 +20,13 @@ from .. import _engine
 from .._extras import require_extra
 from ..convert import PUBLISHED
 from ..errors import ModelError
+from ..gpu import Device
 from ..images.arrays import Pixels
-from ..model import BACKENDS, PRECISIONS, Model, find_model, load
+from ..loading import BACKENDS, PRECISIONS, find_model, load
+from ..model import Model
 from ..options import one_of
 from .machine import peak_memory_mb, processor_name
+from .peers import Peer, installed_peers
 
 PAPER_SECONDS = 0.12
 _PEER_ROUNDS = 7
@@ -36,6 +39,7 @@ def benchmark(
     backend: str = "auto",
     precision: str = "auto",
     threads: int | None = None,
+    device: int = 0,
     tokens: int = 128,
     runs: int = 30,
     peers: bool = False,
@@ -43,11 +47,9 @@ def benchmark(
     """Times reports of exactly `tokens` tokens. docs/performance.md describes each figure."""
     one_of("backend", backend, BACKENDS)
     one_of("precision", precision, PRECISIONS)
-    if peers:
-        require_extra("peers", "torch")
     with _model_file(model, precision) as path:
         load_ms, loaded = timed(
-            lambda: load(path, backend=backend, precision=precision, threads=threads)
+            lambda: load(path, backend=backend, precision=precision, device=device, threads=threads)
         )
         with loaded:
             return {
@@ -57,12 +59,16 @@ def benchmark(
                 "threads": loaded.threads,
                 "cpu_kernels": _engine.selected_kernels(),
                 "processor": processor_name(),
+                "gpu": None if loaded.backend == "cpu" else Device.find(device).name,
                 "tokens": tokens,
                 "runs": runs,
                 "paper_s": PAPER_SECONDS,
                 "load_ms": load_ms,
                 **_measure(loaded, tokens, runs),
-                "peers": _compare(loaded, path, tokens, min(runs, _PEER_ROUNDS)) if peers else [],
+                "peers": [
+                    _compare(loaded, peer, tokens, min(runs, _PEER_ROUNDS))
+                    for peer in (installed_peers(loaded, path, device) if peers else ())
+                ],
             }
 
 
@@ -123,23 +129,18 @@ def _measure(model: Model, tokens: int, runs: int) -> dict[str, Any]:
     }
 
 
-def _compare(model: Model, path: Path, tokens: int, rounds: int) -> list[dict[str, Any]]:
+def _compare(model: Model, peer: Peer, tokens: int, rounds: int) -> dict[str, Any]:
     """Alternates with the peer, so that a busy spell on the machine slows both."""
-    from .pytorch_peer import PyTorchPeer
-
     image = sample_image()
     ours = functools.partial(model.generate, image, min_tokens=tokens, max_tokens=tokens)
-    peer = PyTorchPeer(path, model.threads)
     theirs = functools.partial(peer.generate, model.preprocess(image), tokens)
     same_tokens = theirs() == ours().token_ids
     pairs = [(timed(theirs)[0], timed(ours)[0]) for _ in range(rounds)]
     peer_ms, ours_ms = (statistics.median(times) for times in zip(*pairs, strict=True))
-    return [
-        {
-            "name": peer.name,
-            "median_ms": peer_ms,
-            "ours_ms": ours_ms,
-            "ratio": peer_ms / ours_ms,
-            "same_tokens": same_tokens,
-        }
-    ]
+    return {
+        "name": peer.name,
+        "median_ms": peer_ms,
+        "ours_ms": ours_ms,
+        "ratio": peer_ms / ours_ms,
+        "same_tokens": same_tokens,
+    }

@@ -10,6 +10,7 @@ import typer
 from ..bench import benchmark
 from .common import (
     BackendOption,
+    DeviceOption,
     JsonOption,
     PrecisionOption,
     ThreadsOption,
@@ -31,6 +32,7 @@ def bench(
     backend: BackendOption = "auto",
     precision: PrecisionOption = "auto",
     threads: ThreadsOption = None,
+    device: DeviceOption = 0,
     tokens: Annotated[int, typer.Option(min=1, help="The length of every report.")] = 128,
     runs: Annotated[int, typer.Option(min=1, help="Reports to time.")] = 30,
     peers: Annotated[bool, typer.Option("--peers", help="Compare with other runtimes.")] = False,
@@ -43,6 +45,7 @@ def bench(
             backend=backend,
             precision=precision,
             threads=threads,
+            device=device,
             tokens=tokens,
             runs=runs,
             peers=peers,
@@ -57,6 +60,7 @@ def _rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
     templates = [
         ("model", "{model}, {precision}, {tokens} tokens, {runs} runs"),
         ("machine", "{processor}; {backend}, {cpu_kernels} kernels, {threads} threads"),
+        *([("gpu", "{gpu}")] if figures["gpu"] else []),
         ("median latency", "{median_ms:.1f} ms (the paper: {paper_s} s on a Titan X)"),
         ("99th percentile", "{p99_ms:.1f} ms"),
         *((f"  {stage}", f"{{stages_ms[{stage}]:.1f}} ms") for stage in figures["stages_ms"]),
@@ -77,3 +81,7 @@ def _rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
 
 def main() -> None:
     app(prog_name="ratchet-trt-bench")
+
+
+if __name__ == "__main__":
+    main()

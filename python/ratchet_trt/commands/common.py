@@ -6,13 +6,15 @@ import contextlib
 import logging
 import re
 import sys
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, TextIO
 
 import typer
 
 from ..errors import RatchetError
-from ..model import BACKENDS, PRECISIONS
+from ..loading import BACKENDS, PRECISIONS
 
 BackendOption = Annotated[str, typer.Option(metavar="|".join(BACKENDS), help="What to run on.")]
 PrecisionOption = Annotated[
@@ -20,6 +22,16 @@ PrecisionOption = Annotated[
 ]
 ThreadsOption = Annotated[
     int | None, typer.Option(help="CPU threads.", show_default="the usable cores, up to 8")
+]
+DeviceOption = Annotated[int, typer.Option(help="The index of the GPU.")]
+EnginesOption = Annotated[
+    Path | None, typer.Option(help="A folder from `build`, in place of the engine cache.")
+]
+TokenizerOption = Annotated[
+    Path | None, typer.Option(help="A tokenizer.json, a vocab.json, or their folder.")
+]
+HeadsOption = Annotated[
+    int | None, typer.Option(min=1, help="Attention heads, where the files do not say.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -63,7 +75,9 @@ def reporting() -> Iterator[None]:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+            yield
     except BrokenPipeError:
         raise  # Typer ends quietly
     except (RatchetError, OSError, ModuleNotFoundError, ValueError) as error:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..options import one_of
-from .common import complain, reporting
+from .common import HeadsOption, TokenizerOption, complain, reporting
 
 
 def convert(
@@ -19,12 +19,8 @@ def convert(
     precision: Annotated[
         str, typer.Option(metavar="fp32|fp16|int8", help="The width of the saved weights.")
     ] = "fp32",
-    tokenizer: Annotated[
-        Path | None, typer.Option(help="A tokenizer.json, a vocab.json, or their folder.")
-    ] = None,
-    heads: Annotated[
-        int | None, typer.Option(min=1, help="Attention heads, where the files do not say.")
-    ] = None,
+    tokenizer: TokenizerOption = None,
+    heads: HeadsOption = None,
     random: Annotated[
         str | None,
         typer.Option(metavar="paper|wide", help="A published size with random weights instead."),

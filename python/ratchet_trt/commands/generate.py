@@ -12,10 +12,12 @@ import typer
 
 from .._atomic import replacing
 from ..errors import ImageError
-from ..model import load
+from ..loading import load
 from ..report import DRAFT_NOTICE, Report
 from .common import (
     BackendOption,
+    DeviceOption,
+    EnginesOption,
     JsonOption,
     PrecisionOption,
     ThreadsOption,
@@ -33,6 +35,8 @@ def generate(
     backend: BackendOption = "auto",
     precision: PrecisionOption = "auto",
     threads: ThreadsOption = None,
+    device: DeviceOption = 0,
+    engines: EnginesOption = None,
     max_tokens: Annotated[int, typer.Option(help="The longest report, in tokens.")] = 128,
     min_tokens: Annotated[int, typer.Option(help="The shortest report, in tokens.")] = 0,
     as_json: JsonOption = False,
@@ -42,7 +46,17 @@ def generate(
     ] = None,
 ) -> None:
     """Write a draft report for each image."""
-    with reporting(), load(model, backend=backend, precision=precision, threads=threads) as loaded:
+    with (
+        reporting(),
+        load(
+            model,
+            backend=backend,
+            precision=precision,
+            device=device,
+            threads=threads,
+            engines=engines,
+        ) as loaded,
+    ):
         files, failures = _find_files(inputs, output)
         results = loaded.generate_many(
             files, errors="return", max_tokens=max_tokens, min_tokens=min_tokens

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__, _engine
-from ..model import find_model
+from ..loading import find_model
 from .common import JsonOption, reporting, say, say_table
+from .verify import describe_tensorrt
 
 
 def info(
@@ -28,8 +29,8 @@ def info(
         config = json.loads(metadata["config"])
         facts: dict[str, Any] = {
             "version": __version__,
-            "backends": ["cpu"],
             "cpu_kernels": _engine.selected_kernels(),
+            "tensorrt": describe_tensorrt(0),
             "model": str(path),
             "bytes": path.stat().st_size,
             "format_version": int(metadata["format_version"]),
@@ -52,7 +53,8 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
     )
     return [
         ("ratchet-trt", facts["version"]),
-        ("back ends", f"cpu, with {facts['cpu_kernels']} kernels"),
+        ("cpu", f"{facts['cpu_kernels']} kernels"),
+        ("tensorrt", facts["tensorrt"]),
         ("", ""),
         ("model", facts["model"]),
         (

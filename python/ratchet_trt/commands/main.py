@@ -7,13 +7,15 @@ from typing import Annotated
 import typer
 
 from .. import __version__
+from .build import build
 from .common import new_app, say
 from .convert import convert
 from .generate import generate
 from .info import info
+from .verify import verify
 
 app = new_app()
-for command in (generate, convert, info):
+for command in (generate, convert, build, verify, info):
     app.command()(command)
 
 

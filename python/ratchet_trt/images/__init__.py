@@ -77,6 +77,10 @@ def _read(source: Any) -> Pixels:
         from .dicom import from_dataset
 
         return from_dataset(source)
+    if hasattr(source, "__cuda_array_interface__"):
+        from ..gpu.arrays import copy_to_host
+
+        return from_array(copy_to_host(source.__cuda_array_interface__))
     if hasattr(source, "__array__"):
         return from_array(np.asarray(source))
     if hasattr(source, "read") and not isinstance(source, io.TextIOBase):

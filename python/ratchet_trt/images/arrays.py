@@ -11,12 +11,12 @@ from ..errors import ImageError
 
 Pixels = NDArray[np.float32]
 
-_MAX_PIXELS = 100_000_000
+MAX_PIXELS = 100_000_000
 _ROUNDING_SLACK = 1e-3
 
 
 def check_size(rows: int, columns: int) -> None:
-    if rows * columns > _MAX_PIXELS:
+    if rows * columns > MAX_PIXELS:
         raise ImageError(
             f"is too large: {columns} x {rows} pixels, above the limit of 100 megapixels."
         )

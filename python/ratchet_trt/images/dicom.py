@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import importlib.util
+import struct
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -21,6 +22,8 @@ from ..errors import ImageError
 from .arrays import Pixels, check_size, from_array, full_scale, scaled, value_range
 from .isolated import decode_in_helper
 
+_START_OF_JPEG = b"\xff\xd8"
+_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 _END_OF_JPEG = b"\xff\xd9"  # in JPEG, JPEG-LS and JPEG 2000 alike
 _DECODERS = {
     **dict.fromkeys((uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit), "pillow"),
@@ -77,10 +80,8 @@ def _stored_values(dataset: Dataset) -> NDArray[Any]:
             uid.ExplicitVRBigEndian if little_endian is False else uid.ExplicitVRLittleEndian
         )
     syntax = dataset.file_meta.TransferSyntaxUID
-    is_jpeg = syntax.is_compressed and syntax != uid.RLELossless
-    # Some decoders fill in what is missing and report nothing.
-    if is_jpeg and _END_OF_JPEG not in get_frame(dataset.PixelData, 0, number_of_frames=1)[-16:]:
-        raise ImageError("is cut off: its compressed pixel data has no end. Copy it again.")
+    if syntax.is_compressed and syntax != uid.RLELossless:
+        _check_jpeg(get_frame(dataset.PixelData, 0, number_of_frames=1), dataset)
     if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1):
         stored = decode_in_helper(dataset)
     else:
@@ -89,6 +90,21 @@ def _stored_values(dataset: Dataset) -> NDArray[Any]:
     if stored.shape[:2] != (dataset.Rows, dataset.Columns):
         raise ImageError("holds more pixel data than its header describes.")
     return stored
+
+
+def _check_jpeg(stream: bytes, dataset: Dataset) -> None:
+    """Some decoders meet these faults with a wrong picture, and report nothing."""
+    if _END_OF_JPEG not in stream[-16:]:
+        raise ImageError("is cut off: its compressed pixel data has no end. Copy it again.")
+    if not stream.startswith(_START_OF_JPEG):  # JPEG 2000, whose decoder checks for itself
+        return
+    at = len(_START_OF_JPEG)
+    while stream[at] == 0xFF and stream[at + 1] not in (*_FRAME_MARKERS, 0xFF):
+        at += 2 + int.from_bytes(stream[at + 2 : at + 4], "big")
+    if stream[at + 1] in _FRAME_MARKERS:
+        precision, *size = struct.unpack_from(">BHH", stream, at + 4)
+        if precision < 2 or size != [dataset.Rows, dataset.Columns]:
+            raise ImageError("is damaged: its compressed pixel data does not match its header.")
 
 
 def _decoder_for(syntax: uid.UID, bits: int) -> str:

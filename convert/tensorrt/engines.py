@@ -1,0 +1,115 @@
+"""A folder of engines for one model on one kind of GPU, with a manifest that vouches for them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import json
+import logging
+import platform
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from ... import _engine
+from ..._atomic import replacing
+from ...errors import BackendError
+from ..model_file import StoredModel
+from .graphs import GRAPH_VERSION, encoder_graph, step_graph
+from .library import Library, Progress
+
+_log = logging.getLogger(__name__)
+_MANIFEST = "manifest.json"
+NETWORKS = ("encoder", *(f"step-{batch}" for batch in _engine.STEP_BATCH_SIZES))
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Everything that an engine is tied to."""
+
+    model: str
+    precision: str
+    graph_version: int
+    library: str
+    platform: str
+    architecture: int
+    gpu: str
+
+    @classmethod
+    def of(
+        cls, model: Path, precision: str, library: Library, architecture: int, gpu: str = ""
+    ) -> Fingerprint:
+        return cls(
+            model=_digest(model.read_bytes()),
+            precision=precision,
+            graph_version=GRAPH_VERSION,
+            library=f"{library.name} {library.version}",
+            platform=f"{platform.system()} {platform.machine()}",
+            architecture=architecture,
+            gpu="" if library.is_rtx else gpu,  # RTX tunes for the card when it loads an engine
+        )
+
+    def short_name(self) -> str:
+        return _digest(repr(self).encode())[:24]
+
+
+def graphs_of(model: Path, precision: str) -> Iterator[tuple[str, onnx.ModelProto]]:
+    """Each network that the runtime needs, by name."""
+    stored = StoredModel.read(model, narrowed_to=precision)
+    makers: list[Callable[..., onnx.ModelProto]] = [encoder_graph]
+    makers += [functools.partial(step_graph, batch=batch) for batch in _engine.STEP_BATCH_SIZES]
+    for name, make in zip(NETWORKS, makers, strict=True):
+        yield name, make(stored, precision)
+
+
+def write_onnx(model: Path, precision: str, folder: Path) -> None:
+    for name, graph in graphs_of(model, precision):
+        _write(folder / f"{name}.onnx", graph.SerializeToString())
+
+
+def build_engines(
+    model: Path, fingerprint: Fingerprint, library: Library, progress: Progress
+) -> dict[str, bytes]:
+    engines = {}
+    for name, graph in graphs_of(model, fingerprint.precision):
+        _log.info("Building the %s engine (%d of %d).", name, len(engines) + 1, len(NETWORKS))
+        engines[name] = library.build(graph.SerializeToString(), fingerprint.architecture, progress)
+    return engines
+
+
+def write_engines(engines: dict[str, bytes], fingerprint: Fingerprint, folder: Path) -> None:
+    for name, engine in engines.items():
+        _write(folder / f"{name}.engine", engine)
+    digests = {name: _digest(engine) for name, engine in engines.items()}
+    manifest = {**dataclasses.asdict(fingerprint), "sha256": digests}
+    _write(folder / _MANIFEST, json.dumps(manifest, indent=2).encode())
+
+
+def read_engines(folder: Path, fingerprint: Fingerprint) -> dict[str, bytes]:
+    """Raises BackendError unless all are whole and fit: TensorRT may crash on a damaged one."""
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        for field, needed in dataclasses.asdict(fingerprint).items():
+            if manifest[field] != needed:
+                raise ValueError(f"their {field} is {manifest[field]!r}, but {needed!r} is needed")
+        engines = {name: (folder / f"{name}.engine").read_bytes() for name in NETWORKS}
+        for name, engine in engines.items():
+            if _digest(engine) != manifest["sha256"][name]:
+                raise ValueError(f"{name}.engine is damaged")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise BackendError(
+            f"{folder}: these engines cannot be used: {error}. Run `ratchet-trt build` again."
+        ) from None
+    return engines
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _write(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)

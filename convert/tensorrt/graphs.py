@@ -1,0 +1,258 @@
+"""The encoder and one decoder step as ONNX graphs, with static shapes and explicit types.
+
+In fp16, the weights, the caches and the image network are fp16. The decoder's residual stream, its
+sums, softmax and LayerNorm are fp32. docs/tensorrt.md lists the inputs and outputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..model_file import StoredModel
+from .onnx_builder import GraphBuilder
+
+# Raise this with any change to the graphs, so that cached engines are built again.
+GRAPH_VERSION = 1
+PRECISIONS = {"fp16": np.float16, "fp32": np.float32}
+_MASKED_SCORE = -1e9
+
+
+def encoder_graph(
+    model: StoredModel, precision: str, *, batch: int = 1, views: int = 1
+) -> onnx.ModelProto:
+    """From `views` images of each study to every layer's cross-attention keys and values."""
+    graph = _Graph("encoder", model, precision)
+    buffers, decoder = model.config["encoder"]["buffers"], model.config["decoder"]
+    side = buffers[0]["rows"]
+    images = graph.input("images", np.float32, [batch, views, side, side])
+
+    # What each of the engine's buffers would hold by now, with its number of channels.
+    contents = {0: (graph.narrow(graph.reshape(images, batch * views, 1, side, side)), 1)}
+
+    def first_channels(buffer: int, count: int) -> str:
+        value, filled = contents[buffer]
+        return value if count == filled else graph.slice(value, 1, 0, count)
+
+    for step in model.config["encoder"]["steps"]:
+        value = graph.image_step(step, first_channels(step["source"], step["in_channels"]))
+        if kept := step["first_channel"]:
+            value = graph.op("Concat", first_channels(step["target"], kept), value, axis=1)
+        contents[step["target"]] = (value, kept + step["out_channels"])
+
+    memory = graph.reshape(graph.op("Transpose", value, perm=[0, 2, 3, 1]), -1, decoder["width"])
+    names = [f"decoder.{n}.cross.{p}" for n in range(decoder["layers"]) for p in ("key", "value")]
+    projected = graph.narrow(graph.linear(graph.widen(memory), *names))
+    length, heads, width = views * model.cells, decoder["heads"], decoder["head_width"]
+    by_cell = graph.reshape(projected, batch, length, len(names), heads, width)
+    cache = graph.op("Transpose", by_cell, perm=[0, 2, 3, 1, 4])
+    graph.output("image_cache", cache, graph.dtype, [batch, len(names), heads, length, width])
+    return graph.finish()
+
+
+def step_graph(
+    model: StoredModel,
+    precision: str,
+    *,
+    batch: int = 1,
+    views: int = 1,
+    more_cross_attentions: Mapping[str, int] | None = None,
+) -> onnx.ModelProto:
+    """One token for each row of the batch. The caches are only read: the caller appends to them.
+
+    With several views there is a `cross.present` input, which is 0 for the views that a study
+    lacks. Each further cross-attention is given as its name in the model and its length. It runs
+    after the image's, and has a `<name>.present` input for its positions.
+    """
+    graph = _Step(model, precision, batch)
+    sources = [graph.source("cross", views * model.cells, parts=views)]
+    sources += [graph.source(name, n, parts=n) for name, n in (more_cross_attentions or {}).items()]
+    sizes = graph.sizes
+
+    x, new_rows = graph.embed(), []
+    for layer in range(sizes["layers"]):
+        x, new_key_value = graph.attend_to_text(x, layer)
+        new_rows.append(new_key_value)
+        weights = []
+        for source in sources:
+            x, source_weights = graph.attend_to_source(x, layer, source)
+            weights.append(source_weights)
+        x = graph.feed_forward(x, layer)
+
+    logits = graph.linear(x, "decoder.output")
+    graph.output("logits", logits, np.float32, [batch, sizes["vocabulary_size"]])
+    graph.output("attention", weights[0], np.float32, [batch, sizes["heads"], sources[0].length])
+    rows_shape = [batch, 2 * sizes["layers"], sizes["heads"], sizes["head_width"]]
+    graph.output("new_rows", graph.op("Concat", *new_rows, axis=1), graph.dtype, rows_shape)
+    return graph.finish()
+
+
+class _Graph(GraphBuilder):
+    def __init__(self, name: str, model: StoredModel, precision: str) -> None:
+        super().__init__(name)
+        self.tensors, self.dtype = model.tensors, PRECISIONS[precision]
+
+    def narrow(self, value: str) -> str:
+        return value if self.dtype is np.float32 else self.cast(value, self.dtype)
+
+    def widen(self, value: str) -> str:
+        return value if self.dtype is np.float32 else self.cast(value, np.float32)
+
+    def multiply(self, left: str, right: str) -> str:
+        """Takes narrow factors, and returns fp32.
+
+        Casts before and after a product are how a typed network asks for fp32 sums. TensorRT fuses
+        all three into one fp16 kernel; without the last, it stores the weights as fp32.
+        """
+        return self.widen(self.narrow(self.op("MatMul", self.widen(left), self.widen(right))))
+
+    def linear(self, x: str, *names: str) -> str:
+        """The outputs of several layers side by side. Takes and returns fp32."""
+        weight = np.concatenate([self.tensors[name] for name in names]).T
+        bias = np.concatenate([self.tensors[f"{name}.bias"] for name in names])
+        product = self.multiply(self.narrow(x), self.constant(weight, self.dtype))
+        return self.op("Add", product, self.constant(bias[None], np.float32))
+
+    def image_step(self, step: dict[str, Any], x: str) -> str:
+        name, kernel = step["name"], step["kernel"]
+        if step["preactivation"]:
+            for kind, part in (("Mul", "scale"), ("Add", "shift")):
+                values = self.tensors[f"{name}.preactivation.{part}"].reshape(1, -1, 1, 1)
+                x = self.op(kind, x, self.constant(values, self.dtype))
+            x = self.op("Relu", x)
+        window = {
+            "kernel_shape": [kernel] * 2,
+            "strides": [step["stride"]] * 2,
+            "pads": [step["padding"]] * 4,
+        }
+        if step["op"] == "max_pool":
+            return self.op("MaxPool", x, **window)
+        if step["op"] == "average_pool":
+            return self.op("AveragePool", x, count_include_pad=1, **window)
+        weight = self.tensors[name].reshape(-1, kernel, kernel, step["in_channels"])
+        parameters = (weight.transpose(0, 3, 1, 2), self.tensors[f"{name}.bias"])
+        x = self.op("Conv", x, *(self.constant(p, self.dtype) for p in parameters), **window)
+        return self.op("Relu", x) if step["relu"] else x
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Something that the decoder cross-attends to."""
+
+    name: str
+    length: int
+    mask: str | None
+
+
+class _Step(_Graph):
+    def __init__(self, model: StoredModel, precision: str, batch: int) -> None:
+        super().__init__("step", model, precision)
+        self.batch, self.sizes = batch, model.config["decoder"]
+        self.inner = self.sizes["heads"] * self.sizes["head_width"]
+        length = self.sizes["positions"]
+        history = self.input("history", np.int32, [batch, length])
+        self.position = self.input("position", np.int32, [batch])
+        column = self.reshape(self.position, batch, 1)
+        token = self.op("GatherElements", history, column, axis=1)
+        self.token = self.reshape(token, batch)
+
+        # The text's scores are those of the cached positions, and then that of the new token.
+        pad = self.constant([[model.config["tokens"]["pad"]]], np.int32)
+        is_pad = self.op("Equal", self.op("Concat", history, token, axis=1), pad)
+        indices = self.constant([[*range(length), -1]], np.int32)
+        is_future = self.op("GreaterOrEqual", indices, column)
+        self.query_scale = self._number(1 / math.sqrt(self.sizes["head_width"]), rank=4)
+        if self.sizes["mask_pad_queries"]:  # such a query attends evenly, to pads as well
+            is_masked = self.op("Equal", token, pad)
+            is_pad = self.op("And", is_pad, self.op("Not", is_masked))
+            by_row = self.reshape(is_masked, batch, 1, 1, 1)
+            self.query_scale = self.op("Where", by_row, self._number(0, rank=4), self.query_scale)
+        self.text_mask = self._mask(self.op("Or", is_future, is_pad))
+
+    def source(self, name: str, length: int, parts: int) -> _Source:
+        if parts == 1:
+            return _Source(name, length, None)
+        present = self.input(f"{name}.present", np.int32, [self.batch, parts])
+        part_of = self.constant(np.arange(length) * parts // length, np.int32)
+        by_position = self.op("Gather", present, part_of, axis=1)
+        is_absent = self.op("Equal", by_position, self.constant([[0]], np.int32))
+        return _Source(name, length, self._mask(is_absent))
+
+    def embed(self) -> str:
+        table = self.constant(self.tensors["decoder.embedding"], self.dtype)
+        codes = self.constant(self.tensors["decoder.positions"], np.float32)
+        x = self.widen(self.op("Gather", table, self.token))
+        x = self.op("Mul", x, self._number(self.sizes["embedding_scale"], rank=2))
+        return self.op("Add", x, self.op("Gather", codes, self.position))
+
+    def attend_to_text(self, x: str, layer: int) -> tuple[str, str]:
+        """Returns the new `x`, and the new token's keys and values side by side."""
+        name, length, inner = f"decoder.{layer}.self", self.sizes["positions"], self.inner
+        projected = self.linear(x, f"{name}.query", f"{name}.key", f"{name}.value")
+        query, key, value = (
+            self._by_head(self.slice(projected, 1, part * inner, (part + 1) * inner))
+            for part in range(3)
+        )
+        query = self.op("Mul", query, self.query_scale)
+        keys, values = self._cache(f"self.{layer}", length)
+        own_score = self.op("ReduceSum", self.op("Mul", query, key), self.constant([3], np.int64))
+        scores = self.op("Concat", self._scores(query, keys), own_score, axis=3)
+        weights = self._softmax(scores, self.text_mask)
+        past = self.multiply(self.narrow(self.slice(weights, 3, 0, length)), values)
+        own = self.op("Mul", self.slice(weights, 3, length, length + 1), value)
+        x = self._add_attended(x, self.op("Add", past, own), name)
+        return x, self.narrow(self.slice(projected, 1, inner, 3 * inner))
+
+    def attend_to_source(self, x: str, layer: int, source: _Source) -> tuple[str, str]:
+        """Returns the new `x`, and the attention weights."""
+        name = f"decoder.{layer}.{source.name}"
+        query = self.op("Mul", self._by_head(self.linear(x, f"{name}.query")), self.query_scale)
+        keys, values = self._cache(f"{source.name}.{layer}", source.length)
+        weights = self._softmax(self._scores(query, keys), source.mask)
+        return self._add_attended(x, self.multiply(self.narrow(weights), values), name), weights
+
+    def feed_forward(self, x: str, layer: int) -> str:
+        name, slope = f"decoder.{layer}.ffn", float(self.sizes["ffn_negative_slope"])
+        hidden = self.linear(x, f"{name}.up")
+        hidden = self.op("LeakyRelu", hidden, alpha=slope) if slope else self.op("Relu", hidden)
+        return self._add_and_normalize(x, self.linear(hidden, f"{name}.down"), name)
+
+    def _number(self, value: float, rank: int) -> str:
+        return self.constant(np.full([1] * rank, value), np.float32)
+
+    def _mask(self, is_hidden: str) -> str:
+        mask = self.op("Where", is_hidden, self._number(_MASKED_SCORE, 2), self._number(0, 2))
+        return self.reshape(mask, self.batch, 1, 1, -1)
+
+    def _by_head(self, x: str) -> str:
+        return self.reshape(x, self.batch, self.sizes["heads"], 1, self.sizes["head_width"])
+
+    def _cache(self, name: str, length: int) -> tuple[str, str]:
+        shape = [self.batch, self.sizes["heads"], length, self.sizes["head_width"]]
+        keys, values = (self.input(f"{name}.{n}", self.dtype, shape) for n in ("keys", "values"))
+        return keys, values
+
+    def _scores(self, query: str, keys: str) -> str:
+        return self.multiply(self.narrow(query), self.op("Transpose", keys, perm=[0, 1, 3, 2]))
+
+    def _softmax(self, scores: str, mask: str | None) -> str:
+        return self.op("Softmax", self.op("Add", scores, mask) if mask else scores, axis=3)
+
+    def _add_attended(self, x: str, attended: str, name: str) -> str:
+        update = self.linear(self.reshape(attended, self.batch, self.inner), f"{name}.output")
+        return self._add_and_normalize(x, update, name)
+
+    def _add_and_normalize(self, x: str, update: str, name: str) -> str:
+        scale, shift = (
+            self.constant(self.tensors[f"{name}.norm.{part}"], np.float32)
+            for part in ("scale", "shift")
+        )
+        epsilon = float(self.sizes["layer_norm_epsilon"])
+        return self.op(
+            "LayerNormalization", self.op("Add", x, update), scale, shift, epsilon=epsilon
+        )

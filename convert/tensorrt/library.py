@@ -1,0 +1,155 @@
+"""One face for `tensorrt` 10.3 to 11 and for `tensorrt_rtx`."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ...errors import BackendError
+
+_log = logging.getLogger(__name__)
+# In order of preference: the RTX licence disclaims use in medical equipment.
+_OLDEST = {"tensorrt": (10, 3), "tensorrt_rtx": (1, 2)}
+_INSTALL = (
+    "In a checkout of ratchet_trt, run: pip install '.[tensorrt]' (or '.[tensorrt-rtx]' for a "
+    "GeForce or RTX card). On a Jetson, JetPack has it: use an environment with system packages."
+)
+
+# What `tensorrt` has measured in this process, by architecture. It shortens later builds.
+_timing_caches: dict[int, bytes] = {}
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    module: Any
+
+    @property
+    def version(self) -> str:
+        return str(self.module.__version__)
+
+    @property
+    def is_rtx(self) -> bool:
+        return self.name == "tensorrt_rtx"
+
+    @property
+    def logger(self) -> Any:
+        return _logger_for(self.module)
+
+    def builds_for(self, architecture: int) -> bool:
+        """Whether it can build for that architecture with no GPU present."""
+        return self.is_rtx and hasattr(self.module.ComputeCapability, f"SM{architecture}")
+
+    def failure(self, what: str, advice: str) -> BackendError:
+        """An error that quotes the reasons that TensorRT gave only to its logger."""
+        said = "; ".join(self.logger.errors[-3:]) or "no reason given"
+        self.logger.errors.clear()
+        return BackendError(f"{self.name} {self.version} cannot {what} ({said}). {advice}")
+
+    def build(self, graph: bytes, architecture: int, progress: Progress) -> bytes:
+        """Compiles an ONNX graph. `tensorrt` builds for the GPU that is current."""
+        trt = self.module
+        self.logger.errors.clear()
+        try:
+            builder = trt.Builder(self.logger)
+        except TypeError:  # how the bindings report a null pointer
+            raise self.failure("start", "Install the build that suits this driver.") from None
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, self.logger)
+        if not parser.parse(graph):
+            self.logger.errors += [str(parser.get_error(i)) for i in range(parser.num_errors)]
+            raise self.failure("read the ONNX graph", "Please report this.")
+
+        config = builder.create_builder_config()
+        config.progress_monitor = monitor = _monitor_for(trt, progress)
+        if self.is_rtx:
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{architecture}"), 0)
+            config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or it cannot be captured
+        else:
+            config.clear_flag(trt.BuilderFlag.TF32)  # fp32 must mean fp32
+            timings = config.create_timing_cache(_timing_caches.get(architecture, b""))
+            config.set_timing_cache(timings, ignore_mismatch=False)
+        engine = builder.build_serialized_network(network, config)
+        if monitor.interruption:
+            raise monitor.interruption
+        if engine is None:
+            raise self.failure("build an engine", "If the GPU's memory is full, free some.")
+        if not self.is_rtx:
+            _timing_caches[architecture] = bytes(timings.serialize())
+        return bytes(engine)
+
+
+def find_library(architecture: int, *, without_device: bool = False) -> Library:
+    """The installed TensorRT that serves an architecture, such as 86. Raises BackendError."""
+    objections = []
+    for name, oldest in _OLDEST.items():
+        if without_device and name == "tensorrt":
+            continue
+        try:
+            library = Library(name, importlib.import_module(name))
+        except (ImportError, OSError) as error:
+            if getattr(error, "name", None) != name:
+                objections.append(f"{name} is installed, but does not load ({error}).")
+            continue
+        if tuple(map(int, re.findall(r"\d+", library.version)[:2])) < oldest:
+            needed = ".".join(map(str, oldest))
+            objections.append(f"{name} {library.version} is too old: upgrade to {needed} or later.")
+        elif library.is_rtx and not library.builds_for(architecture):
+            objections.append(
+                f"{name} does not serve sm_{architecture}. Build on that GPU itself, with tensorrt."
+            )
+        else:
+            return library
+    if without_device:
+        missing = "building without a GPU needs tensorrt_rtx. Run: pip install '.[tensorrt-rtx]'"
+    else:
+        missing = f"TensorRT is not installed. {_INSTALL}"
+    raise BackendError(" ".join(objections) or missing)
+
+
+@functools.cache
+def _logger_for(trt: Any) -> Any:
+    """TensorRT keeps the first logger that it is given, so there is one, and it lives for ever."""
+
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                self.errors = [*self.errors[-9:], message.strip()]
+            _log.debug("%s", message)
+
+    return Logger()
+
+
+def _monitor_for(trt: Any, progress: Progress) -> Any:
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.IProgressMonitor.__init__(self)
+            self.steps: dict[str, int] = {}
+            self.interruption: KeyboardInterrupt | None = None
+
+        def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
+            self.steps[phase_name] = num_steps
+
+        def step_complete(self, phase_name: str, step: int) -> bool:
+            try:
+                progress(f"{phase_name} {step + 1}/{self.steps.get(phase_name, '?')}")
+            except KeyboardInterrupt as interruption:  # the bindings would swallow it
+                self.interruption = interruption
+            return self.interruption is None
+
+        def phase_finish(self, phase_name: str) -> None:
+            self.steps.pop(phase_name, None)
+
+    return Monitor()

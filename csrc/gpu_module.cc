@@ -1,0 +1,100 @@
+// ratchet_trt._gpu. python/ratchet_trt/_gpu.pyi gives the signatures.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "errors.h"
+#include "gpu/cuda.h"
+#include "gpu/device.h"
+#include "gpu/gpu_backend.h"
+#include "runtime/model.h"
+
+#ifndef RATCHET_GPU_MODULE
+#define RATCHET_GPU_MODULE _gpu
+#endif
+
+namespace ratchet::gpu {
+namespace {
+
+namespace py = pybind11;
+
+// A Python object that the engine may copy and drop without holding the GIL.
+std::shared_ptr<py::object> share(py::object object) {
+  return {new py::object(std::move(object)), [](const py::object* shared) {
+            const py::gil_scoped_acquire locked;
+            delete shared;
+          }};
+}
+
+class PythonNetwork final : public BoundNetwork {
+ public:
+  explicit PythonNetwork(py::object network) : network_(share(std::move(network))) {}
+
+  bool can_capture(uintptr_t stream) override { return call("can_capture", stream); }
+  bool enqueue(uintptr_t stream) override { return call("enqueue", stream); }
+
+ private:
+  bool call(const char* method, uintptr_t stream) const {
+    const py::gil_scoped_acquire locked;
+    try {
+      return network_->attr(method)(stream).cast<bool>();
+    } catch (const py::error_already_set& error) {
+      if (!error.matches(PyExc_Exception)) throw;  // Ctrl-C
+      fail<BackendError>("a network failed on the GPU: ", error.what());
+    }
+  }
+
+  std::shared_ptr<py::object> network_;
+};
+
+Accelerator make_accelerator(int device, py::object bind) {
+  Binder binder = [bind = share(std::move(bind))](const std::string& network,
+                                                  const std::vector<Binding>& tensors) {
+    const py::gil_scoped_acquire locked;
+    py::dict by_name;
+    for (const Binding& tensor : tensors) {
+      by_name[py::str(tensor.name)] =
+          py::make_tuple(tensor.address, tensor.type, py::tuple(py::cast(tensor.shape)));
+    }
+    return std::make_unique<PythonNetwork>((*bind)(network, by_name));
+  };
+  return {[device, binder = std::move(binder)](const Config& config, Precision precision) {
+    return make_backend(config, precision, device, binder);
+  }};
+}
+
+py::array_t<uint8_t> read_memory(uintptr_t address, py::ssize_t size, uintptr_t stream) {
+  py::array_t<uint8_t> bytes(size);
+  const std::span out(bytes.mutable_data(), static_cast<size_t>(size));
+  {
+    const py::gil_scoped_release unlocked;
+    copy_to_host(address, stream, std::as_writable_bytes(out));
+  }
+  return bytes;
+}
+
+py::object call_on_device(int device, const py::function& function) {
+  const DeviceScope scope(device);
+  return function();
+}
+
+py::tuple describe(int device) {
+  const DeviceInfo info = [device] {
+    const py::gil_scoped_release unlocked;
+    return describe_device(device);
+  }();
+  return py::make_tuple(info.name, info.architecture, info.driver_version, info.runtime_version);
+}
+
+}  // namespace
+}  // namespace ratchet::gpu
+
+PYBIND11_MODULE(RATCHET_GPU_MODULE, module) {
+  namespace gpu = ratchet::gpu;
+  pybind11::module_::import("ratchet_trt._engine");  // registers Accelerator
+  pybind11::register_local_exception_translator(ratchet::translate_error);
+  module.def("describe_device", &gpu::describe);
+  module.def("call_on_device", &gpu::call_on_device);
+  module.def("make_accelerator", &gpu::make_accelerator);
+  module.def("read_memory", &gpu::read_memory);
+}

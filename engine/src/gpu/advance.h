@@ -1,0 +1,54 @@
+// What the device does between two steps, so that the host need not.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "runtime/backend.h"
+
+namespace ratchet::gpu {
+
+enum class Status : uint8_t { kIdle, kRunning, kEnded, kAtLimit, kOverflowed };
+
+// The token loop's state. A slot that is not running is computed with the rest, and ignored.
+struct Control {
+  int32_t position[kMaxSlots];  // first, because the step network reads it in place
+  Status status[kMaxSlots];
+  int32_t min_tokens;
+  int32_t max_tokens;
+};
+
+struct Pick {
+  int32_t token;
+  float logprob;
+};
+
+struct Advance {
+  // From the step network.
+  const float* logits;     // [batch, vocabulary]
+  const float* attention;  // [batch, attention_size]
+  const void* new_rows;    // [batch, cache_tensors, heads, head_width]
+
+  Control* control;
+  int32_t* history;         // [kMaxSlots, positions]: the decoder's input
+  void* cache;              // [cache_tensors, kMaxSlots, heads, positions, head_width]
+  int64_t cache_stride;     // elements between its tensors
+  Pick* picks;              // [kMaxSlots, positions]
+  float* attention_record;  // [kMaxSlots, positions, attention_size]
+
+  int vocabulary;
+  int end_token;
+  int positions;
+  int attention_size;
+  int cache_tensors;
+  int heads;
+  int head_width;
+  bool half_cache;
+};
+
+// For each running slot below `batch`: appends the new keys and values to the cache, records the
+// attention, picks the token as Session::decode does, and stops the slot or moves it on.
+void launch_advance(const Advance& job, int batch, cudaStream_t stream);
+
+}  // namespace ratchet::gpu

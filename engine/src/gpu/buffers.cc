@@ -1,0 +1,113 @@
+#include "gpu/buffers.h"
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace ratchet::gpu {
+namespace {
+
+constexpr size_t kAlignment = 256;
+
+Binding binding(std::string name, const void* address, const char* type,
+                std::vector<int64_t> shape) {
+  return {std::move(name), reinterpret_cast<uintptr_t>(address), type, std::move(shape)};
+}
+
+size_t entries(const Config& config) { return size_t{kMaxSlots} * config.decoder.positions; }
+
+}  // namespace
+
+template <typename T>
+DeviceArray<T> Buffers::allocate(size_t count) const {
+  return DeviceArray<T>(static_cast<T*>(allocate_on_device(count * sizeof(T), stream_)));
+}
+
+Buffers::Buffers(const Config& config, Precision precision, cudaStream_t stream)
+    : config_(config),
+      half_(precision == Precision::kFp16),
+      stream_(stream),
+      pixels_(config.encoder.buffers[0].size(), stream),
+      control_(1, stream),
+      history_(entries(config), stream),
+      picks_(entries(config), stream),
+      attention_record_(entries(config) * config.attention_size(), stream),
+      text_(new_cache(config.decoder.positions)),
+      image_(new_cache(config.cells())),
+      encoded_(allocate<std::byte>(cache_tensors() * image_.slot_bytes)),
+      new_rows_(allocate<std::byte>(cache_tensors() * row_bytes() * kMaxSlots)),
+      logits_(allocate<float>(size_t{kMaxSlots} * config.decoder.vocabulary_size)),
+      attention_(allocate<float>(kMaxSlots * config.attention_size())) {}
+
+size_t Buffers::row_bytes() const {
+  return config_.decoder.attention_width() * (half_ ? sizeof(uint16_t) : sizeof(float));
+}
+
+Buffers::Cache Buffers::new_cache(int length) const {
+  const size_t slot_bytes = length * row_bytes();
+  const size_t tensor_bytes = (kMaxSlots * slot_bytes + kAlignment - 1) / kAlignment * kAlignment;
+  return {length, slot_bytes, tensor_bytes, allocate<std::byte>(cache_tensors() * tensor_bytes)};
+}
+
+std::vector<Binding> Buffers::encoder_bindings() const {
+  const DecoderConfig& decoder = config_.decoder;
+  const int side = config_.preprocessing.size;
+  return {binding("images", pixels_.device(), "float32", {1, 1, side, side}),
+          binding("image_cache", encoded_.get(), cache_type(),
+                  {1, cache_tensors(), decoder.heads, config_.cells(), decoder.head_width})};
+}
+
+std::vector<Binding> Buffers::step_bindings(int batch) const {
+  const DecoderConfig& decoder = config_.decoder;
+  static_assert(offsetof(Control, position) == 0);
+  std::vector<Binding> bindings = {
+      binding("history", history_.device(), "int32", {batch, decoder.positions}),
+      binding("position", control_.device(), "int32", {batch}),
+      binding("logits", logits_.get(), "float32", {batch, decoder.vocabulary_size}),
+      binding("attention", attention_.get(), "float32", {batch, decoder.heads, config_.cells()}),
+      binding("new_rows", new_rows_.get(), cache_type(),
+              {batch, cache_tensors(), decoder.heads, decoder.head_width})};
+  for (const auto& [kind, cache] : {std::pair{"self", &text_}, std::pair{"cross", &image_}}) {
+    for (int tensor = 0; tensor < cache_tensors(); ++tensor) {
+      bindings.push_back(
+          binding(concat(kind, ".", tensor / 2, tensor % 2 == 0 ? ".keys" : ".values"),
+                  cache->memory.get() + tensor * cache->tensor_bytes, cache_type(),
+                  {batch, decoder.heads, cache->length, decoder.head_width}));
+    }
+  }
+  return bindings;
+}
+
+Advance Buffers::advance_job() const {
+  const DecoderConfig& decoder = config_.decoder;
+  return {.logits = logits_.get(),
+          .attention = attention_.get(),
+          .new_rows = new_rows_.get(),
+          .control = control_.device(),
+          .history = history_.device(),
+          .cache = text_.memory.get(),
+          .cache_stride = static_cast<int64_t>(text_.tensor_bytes / (half_ ? 2 : 4)),
+          .picks = picks_.device(),
+          .attention_record = attention_record_.device(),
+          .vocabulary = decoder.vocabulary_size,
+          .end_token = config_.tokens.end,
+          .positions = decoder.positions,
+          .attention_size = static_cast<int>(config_.attention_size()),
+          .cache_tensors = cache_tensors(),
+          .heads = decoder.heads,
+          .head_width = decoder.head_width,
+          .half_cache = half_};
+}
+
+void Buffers::start_slot(int slot) const {
+  check(cudaMemcpy2DAsync(image_.memory.get() + slot * image_.slot_bytes, image_.tensor_bytes,
+                          encoded_.get(), image_.slot_bytes, image_.slot_bytes, cache_tensors(),
+                          cudaMemcpyDeviceToDevice, stream_),
+        "store an image's keys and values");
+  // Unwritten rows get a weight of zero, but a NaN left by an earlier report would survive that.
+  check(cudaMemset2DAsync(text_.memory.get() + slot * text_.slot_bytes, text_.tensor_bytes, 0,
+                          text_.slot_bytes, cache_tensors(), stream_),
+        "clear the key/value cache");
+}
+
+}  // namespace ratchet::gpu

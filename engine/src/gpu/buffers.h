@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "gpu/advance.h"
+#include "gpu/cuda.h"
+#include "gpu/networks.h"
+#include "model/config.h"
+
+namespace ratchet::gpu {
+
+// One session's device memory. Slots are the outermost axis of each tensor, so the step networks of
+// all batch sizes share it: a smaller one sees the first slots.
+class Buffers {
+ public:
+  Buffers(const Config& config, Precision precision, cudaStream_t stream);
+
+  std::vector<Binding> encoder_bindings() const;
+  std::vector<Binding> step_bindings(int batch) const;
+  Advance advance_job() const;
+
+  // Moves the encoder's output into `slot`, and empties the slot's text cache.
+  void start_slot(int slot) const;
+
+  const Mirrored<float>& pixels() const { return pixels_; }
+  const Mirrored<Control>& control() const { return control_; }
+  const Mirrored<int32_t>& history() const { return history_; }
+  const Mirrored<Pick>& picks() const { return picks_; }
+  const Mirrored<float>& attention_record() const { return attention_record_; }
+  const float* logits() const { return logits_.get(); }
+
+ private:
+  // The keys and values of all layers, for one kind of attention.
+  struct Cache {
+    int length;
+    size_t slot_bytes;
+    size_t tensor_bytes;  // all slots, padded to keep the next tensor aligned
+    DeviceArray<std::byte> memory;
+  };
+
+  template <typename T>
+  DeviceArray<T> allocate(size_t count) const;
+  Cache new_cache(int length) const;
+  size_t row_bytes() const;
+  int cache_tensors() const { return 2 * config_.decoder.layers; }
+  const char* cache_type() const { return half_ ? "float16" : "float32"; }
+
+  const Config& config_;
+  bool half_;
+  cudaStream_t stream_;
+
+  Mirrored<float> pixels_;
+  Mirrored<Control> control_;
+  Mirrored<int32_t> history_;
+  Mirrored<Pick> picks_;
+  Mirrored<float> attention_record_;
+  Cache text_;
+  Cache image_;
+  DeviceArray<std::byte> encoded_;
+  DeviceArray<std::byte> new_rows_;
+  DeviceArray<float> logits_;
+  DeviceArray<float> attention_;
+};
+
+}  // namespace ratchet::gpu

@@ -1,0 +1,89 @@
+// Owners for the CUDA runtime's objects. Every failure is a BackendError.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+namespace ratchet::gpu {
+
+// `action` completes "cannot ...".
+void check(cudaError_t status, std::string_view action);
+
+// Makes a device's primary context current on this thread, and then puts back whichever context
+// was current before, so that other users of CUDA in the process notice nothing.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device);
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope();
+
+ private:
+  void* previous_ = nullptr;
+};
+
+// Errors are ignored: at exit the runtime may be gone already, and has then freed everything.
+template <auto kDestroy>
+struct Destroy {
+  template <typename T>
+  void operator()(T* object) const {
+    kDestroy(object);
+  }
+};
+
+template <typename Handle, auto kDestroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<kDestroy>>;
+
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+
+template <typename T>
+using DeviceArray = Owned<T*, cudaFree>;
+template <typename T>
+using PinnedArray = Owned<T*, cudaFreeHost>;
+
+// The stream does not synchronise with the default stream, which other libraries may be using.
+Stream new_stream();
+Event new_event();
+
+// Aligned to 256 bytes, and zeroed in the stream's order.
+void* allocate_on_device(size_t bytes, cudaStream_t stream);
+// Zeroed.
+void* allocate_pinned(size_t bytes);
+
+// An array on the device, with a pinned twin on the host for copies that do not block.
+template <typename T>
+class Mirrored {
+ public:
+  Mirrored(size_t count, cudaStream_t stream)
+      : stream_(stream),
+        device_(static_cast<T*>(allocate_on_device(count * sizeof(T), stream))),
+        host_(static_cast<T*>(allocate_pinned(count * sizeof(T)))) {}
+
+  T* device() const { return device_.get(); }
+  T* host() const { return host_.get(); }
+
+  // Until the stream has done the copy, the host must leave that part of its twin alone.
+  void upload(size_t first, size_t count) const {
+    check(cudaMemcpyAsync(device() + first, host() + first, count * sizeof(T),
+                          cudaMemcpyHostToDevice, stream_),
+          "copy to the GPU");
+  }
+
+  void download(size_t first, size_t count) const {
+    check(cudaMemcpyAsync(host() + first, device() + first, count * sizeof(T),
+                          cudaMemcpyDeviceToHost, stream_),
+          "copy from the GPU");
+  }
+
+ private:
+  cudaStream_t stream_;
+  DeviceArray<T> device_;
+  PinnedArray<T> host_;
+};
+
+}  // namespace ratchet::gpu

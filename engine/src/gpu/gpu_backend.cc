@@ -1,0 +1,253 @@
+#include "gpu/gpu_backend.h"
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "gpu/buffers.h"
+#include "gpu/replay.h"
+
+namespace ratchet::gpu {
+namespace {
+
+// The host learns that the reports have ended one burst late, which is what keeps the device from
+// ever waiting for it. Longer bursts would waste more steps after the end.
+constexpr int kStepsPerBurst = 4;
+
+// Everything of a session that lives on the device. Its device must be current throughout.
+class Pipeline {
+ public:
+  Pipeline(const Config& config, Precision precision, const Binder& bind)
+      : config_(config),
+        buffers_(config, precision, stream()),
+        encoder_(
+            "encoder", bind("encoder", buffers_.encoder_bindings()), [] {}, stream()),
+        logits_(static_cast<float*>(allocate_pinned(kMaxRows * vocabulary() * sizeof(float)))),
+        attention_(kMaxRows * config.attention_size()) {
+    for (const int batch : kStepBatchSizes) {
+      const std::string name = concat("step-", batch);
+      steps_.emplace_back(
+          name, bind(name, buffers_.step_bindings(batch)),
+          [this, batch] { launch_advance(buffers_.advance_job(), batch, stream()); }, stream());
+    }
+  }
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  ~Pipeline() { cudaStreamSynchronize(stream()); }
+
+  void encode(int slot, std::span<const float> pixels) {
+    wait();  // a call that failed may have left copies under way
+    std::ranges::copy(pixels, buffers_.pixels().host());
+    buffers_.pixels().upload(0, pixels.size());
+    encoder_.launch();
+    buffers_.start_slot(slot);
+    wait();
+  }
+
+  // One step for each row, since a row may need the keys of the row before it.
+  std::span<const Prediction> forward(std::span<const Row> rows) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const Row& row = rows[i];
+      start(rows.subspan(i, 1), {.max_tokens = row.position + 1, .min_tokens = 0}).launch();
+      float* logits = logits_.get() + i * vocabulary();
+      check(cudaMemcpyAsync(logits, buffers_.logits() + row.slot * vocabulary(),
+                            vocabulary() * sizeof(float), cudaMemcpyDeviceToHost, stream()),
+            "copy from the GPU");
+      download_records(row, 1);
+      wait();
+
+      const Pick pick = buffers_.picks().host()[entry_of(row)];
+      const std::span attention(&attention_[i * config_.attention_size()],
+                                config_.attention_size());
+      std::ranges::copy(recorded_attention(entry_of(row)), attention.begin());
+      predictions_[i] = {.logits = {logits, vocabulary()},
+                         .summary = {pick.token, logits[pick.token] - pick.logprob},
+                         .attention = attention};
+    }
+    return std::span(predictions_).first(rows.size());
+  }
+
+  void decode(std::span<Sequence> sequences, const GenerateOptions& options, int steps) {
+    const Pending pending(sequences, config_.tokens);
+    if (pending.rows().empty()) return;
+    const int earliest = std::ranges::min(pending.rows(), {}, &Row::position).position;
+    const int launched =
+        run(start(pending.rows(), options), std::min(steps, options.max_tokens - earliest));
+
+    buffers_.control().download(0, 1);
+    for (const Row& row : pending.rows()) {
+      download_records(row, std::min(launched, options.max_tokens - row.position));
+    }
+    wait();
+    for (size_t i = 0; i < pending.rows().size(); ++i) collect(pending.rows()[i], pending.owner(i));
+  }
+
+ private:
+  cudaStream_t stream() const { return stream_.get(); }
+  void wait() const { check(cudaStreamSynchronize(stream()), "run on the GPU"); }
+  size_t vocabulary() const { return config_.decoder.vocabulary_size; }
+
+  size_t entry_of(const Row& row) const {
+    return static_cast<size_t>(row.slot) * config_.decoder.positions + row.position;
+  }
+
+  std::span<const float> recorded_attention(size_t entry) const {
+    const size_t size = config_.attention_size();
+    return {buffers_.attention_record().host() + entry * size, size};
+  }
+
+  // Sets `rows` running and all other slots idle. Returns the smallest step that covers them.
+  const Replay& start(std::span<const Row> rows, const GenerateOptions& options) {
+    Control& control = *buffers_.control().host();
+    control = {};
+    control.min_tokens = options.min_tokens;
+    control.max_tokens = options.max_tokens;
+    for (const Row& row : rows) {
+      control.position[row.slot] = row.position;
+      control.status[row.slot] = Status::kRunning;
+      buffers_.history().host()[entry_of(row)] = row.token;
+      buffers_.history().upload(entry_of(row), 1);
+    }
+    buffers_.control().upload(0, 1);
+    const int last_slot = std::ranges::max(rows, {}, &Row::slot).slot;
+    return steps_[std::ranges::upper_bound(kStepBatchSizes, last_slot) - kStepBatchSizes.begin()];
+  }
+
+  // Launches up to `steps` steps, and returns how many.
+  int run(const Replay& step, int steps) {
+    int launched = 0;
+    for (int burst = 0; launched < steps; ++burst) {
+      // With the last burst still queued, look at how the one before it ended.
+      const Lookout& lookout = lookouts_[burst % 2];
+      if (burst >= 2 && lookout.saw_all_stop()) break;
+      for (int i = 0; i < kStepsPerBurst && launched < steps; ++i, ++launched) step.launch();
+      lookout.post(buffers_.control().device(), stream());
+    }
+    return launched;
+  }
+
+  void download_records(const Row& first, int count) const {
+    const size_t size = config_.attention_size();
+    buffers_.picks().download(entry_of(first), count);
+    buffers_.attention_record().download(entry_of(first) * size, count * size);
+  }
+
+  void collect(const Row& first, Sequence& sequence) const {
+    const Control& control = *buffers_.control().host();
+    const Status status = control.status[first.slot];
+    const int end = control.position[first.slot] + (status == Status::kAtLimit ? 1 : 0);
+    for (Row row = first; row.position < end; ++row.position) {
+      const Pick pick = buffers_.picks().host()[entry_of(row)];
+      sequence.append(pick.token, pick.logprob, recorded_attention(entry_of(row)));
+    }
+    if (status == Status::kOverflowed) {
+      fail<BackendError>("the network overflowed on the GPU at token ", end + 1,
+                         ". Use precision fp32, or backend 'cpu'.");
+    }
+    if (status == Status::kEnded) sequence.stop = StopReason::kEnd;
+    if (status == Status::kAtLimit) sequence.stop = StopReason::kLimit;
+  }
+
+  // A copy of the control block as it was at one point in the stream.
+  class Lookout {
+   public:
+    void post(const Control* control, cudaStream_t stream) const {
+      check(cudaMemcpyAsync(seen_.get(), control, sizeof(Control), cudaMemcpyDeviceToHost, stream),
+            "copy from the GPU");
+      check(cudaEventRecord(arrived_.get(), stream), "record a CUDA event");
+    }
+
+    bool saw_all_stop() const {
+      check(cudaEventSynchronize(arrived_.get()), "run on the GPU");
+      return std::ranges::count(seen_->status, Status::kRunning) == 0;
+    }
+
+   private:
+    PinnedArray<Control> seen_{static_cast<Control*>(allocate_pinned(sizeof(Control)))};
+    Event arrived_ = new_event();
+  };
+
+  const Config& config_;
+  Stream stream_ = new_stream();
+  Buffers buffers_;
+  Replay encoder_;
+  std::vector<Replay> steps_;  // as kStepBatchSizes
+  std::array<Lookout, 2> lookouts_;
+
+  PinnedArray<float> logits_;
+  std::vector<float> attention_;
+  std::array<Prediction, kMaxRows> predictions_{};
+};
+
+// Makes the device current round each call, whichever thread it comes from.
+class GpuSession final : public Session {
+ public:
+  GpuSession(const Config& config, Precision precision, int device, const Binder& bind)
+      : Session(config), device_(device) {
+    const DeviceScope scope(device_);
+    pipeline_ = std::make_unique<Pipeline>(config, precision, bind);
+  }
+
+  ~GpuSession() override {
+    try {
+      const DeviceScope scope(device_);
+      pipeline_.reset();
+    } catch (const BackendError&) {
+      std::ignore = pipeline_.release();  // the device is out of reach, and its memory with it
+    }
+  }
+
+  void encode(int slot, std::span<const float> pixels) override {
+    const DeviceScope scope(device_);
+    pipeline_->encode(slot, pixels);
+  }
+
+  std::span<const Prediction> forward(std::span<const Row> rows) override {
+    const DeviceScope scope(device_);
+    return pipeline_->forward(rows);
+  }
+
+  void decode(std::span<Sequence> sequences, const GenerateOptions& options, int steps) override {
+    const DeviceScope scope(device_);
+    pipeline_->decode(sequences, options, steps);
+  }
+
+ private:
+  int device_;
+  std::unique_ptr<Pipeline> pipeline_;
+};
+
+class GpuBackend final : public Backend {
+ public:
+  GpuBackend(const Config& config, Precision precision, int device, Binder bind)
+      : config_(config), precision_(precision), device_(device), bind_(std::move(bind)) {
+    if (precision == Precision::kInt8) {
+      fail<BackendError>("a GPU runs fp16 or fp32, not int8. Choose one, or use backend 'cpu'.");
+    }
+  }
+
+  std::unique_ptr<Session> new_session() const override {
+    return std::make_unique<GpuSession>(config_, precision_, device_, bind_);
+  }
+
+  // Enough for one request to compute while another is on the host.
+  int concurrency() const override { return 2; }
+
+ private:
+  const Config& config_;
+  Precision precision_;
+  int device_;
+  Binder bind_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Config& config, Precision precision, int device,
+                                      Binder bind) {
+  return std::make_unique<GpuBackend>(config, precision, device, std::move(bind));
+}
+
+}  // namespace ratchet::gpu

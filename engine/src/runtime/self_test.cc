@@ -1,0 +1,100 @@
+#include "runtime/self_test.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+namespace ratchet {
+namespace {
+
+// Rounding stays several times below these limits; a wrong weight, mask or buffer goes far above.
+constexpr float kFp32Limit = 0.02F;
+constexpr float kNarrowLimit = 0.1F;
+
+// Two dark lungs with ribs in a bright body, so that activations are of a usual size.
+std::vector<float> probe_image(int size, int variation) {
+  const auto shift = static_cast<float>(variation);
+  std::vector<float> pixels;
+  for (int row = 0; row < size; ++row) {
+    for (int column = 0; column < size; ++column) {
+      const float y = static_cast<float>(row) / static_cast<float>(size) - 0.5F + 0.1F * shift;
+      const float x = static_cast<float>(column) / static_cast<float>(size) - 0.48F;
+      const float from_lung = std::hypot((std::abs(x) - 0.2F) / 0.15F, y / (0.32F - 0.06F * shift));
+      const float lung = 1 / (1 + std::exp(6 * (from_lung - 1)));
+      const float ribs = 0.5F + 0.08F * std::sin(60 * (y - x * x));
+      pixels.push_back((0.8F - 2 * x * x) * (1 - lung * ribs));
+    }
+  }
+  return pixels;
+}
+
+// Unlike std::max, keeps a NaN.
+void raise_to(float& worst, double error) {
+  if (!std::isnan(worst) && !(error <= worst)) worst = static_cast<float>(error);
+}
+
+double deviation(std::span<const float> values) {
+  const auto count = static_cast<double>(values.size());
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+  double squares = 0;
+  for (const float value : values) squares += (value - mean) * (value - mean);
+  return std::max(std::sqrt(squares / count), 1e-3);
+}
+
+double mean_distance(std::span<const float> a, std::span<const float> b) {
+  double sum = 0;
+  for (size_t i = 0; i < a.size(); ++i) sum += std::abs(a[i] - b[i]);
+  return sum / static_cast<double>(a.size());
+}
+
+void compare(const Sequence& written, Session& tested, Session& reference, const Config& config,
+             Agreement& agreement) {
+  const size_t size = config.attention_size();
+  for (int position = 0; position < std::ssize(written.tokens); ++position) {
+    const int input = position == 0 ? config.tokens.start : written.tokens[position - 1];
+    const Row row{written.slot, position, input};
+    const Prediction expected = reference.forward({&row, 1})[0];
+    const Prediction actual = tested.forward({&row, 1})[0];
+
+    const int token = written.tokens[position];
+    const int best = best_except(expected.logits, config.tokens.end);
+    const float logprob = expected.logits[token] - expected.summary.log_normalizer;
+    const double scale = deviation(expected.logits);
+    ++agreement.tokens;
+    agreement.same_tokens += static_cast<int>(token == best);
+    raise_to(agreement.logit_error, mean_distance(actual.logits, expected.logits) / scale);
+    // These two rest on single logits, whose errors reach several times the mean.
+    raise_to(agreement.logit_error, (expected.logits[best] - expected.logits[token]) / scale / 4);
+    raise_to(agreement.logit_error, std::abs(written.logprobs[position] - logprob) / scale / 4);
+    const auto attention = std::span(written.attention).subspan(position * size, size);
+    raise_to(agreement.attention_error,
+             mean_distance(attention, expected.attention) * config.cells() / 2);
+  }
+}
+
+}  // namespace
+
+Agreement measure_agreement(Session& tested, Session& reference, const Config& config,
+                            Precision precision, int tokens_per_report) {
+  const int length = std::min(tokens_per_report, config.decoder.positions);
+  Agreement agreement{.limit = precision == Precision::kFp32 ? kFp32Limit : kNarrowLimit};
+  int variation = 0;
+  for (const int batch : {1, 2}) {
+    std::vector<Sequence> sequences(batch);
+    for (int slot = 0; slot < batch; ++slot) {
+      const std::vector<float> image = probe_image(config.preprocessing.size, variation++);
+      sequences[slot].slot = slot;
+      tested.encode(slot, image);
+      reference.encode(slot, image);
+    }
+    tested.decode(sequences, {.max_tokens = length, .min_tokens = length}, length);
+    for (const Sequence& sequence : sequences) {
+      if (std::ssize(sequence.tokens) != length) raise_to(agreement.logit_error, NAN);
+      compare(sequence, tested, reference, config, agreement);
+    }
+  }
+  return agreement;
+}
+
+}  // namespace ratchet

@@ -1,0 +1,99 @@
+"""The same TensorRT engines in the usual Python loop, which waits for the GPU at every token."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pycuda import driver
+
+from ..convert.architecture import END_TOKEN, START_TOKEN
+from ..gpu import Device
+from ..gpu.engines import Engines
+from ..images.arrays import Pixels
+
+
+class PyCudaPeer:
+    def __init__(self, model_file: Path, device: Device, precision: str) -> None:
+        self.name = f"TensorRT in a Python loop over PyCUDA, {precision}"
+        self._engines = Engines.open(model_file, precision, device, None)
+        driver.init()
+        # Not pycuda.autoinit, whose context of its own would clash with every other user of CUDA.
+        self._context = driver.Device(device.index).retain_primary_context()
+        self._context.push()
+        try:
+            self._allocate()
+        finally:
+            self._context.pop()
+
+    def generate(self, preprocessed: Pixels, tokens: int) -> list[int]:
+        self._context.push()
+        try:
+            self._encode(preprocessed)
+            history = self._host["history"][0]
+            history[0] = START_TOKEN
+            ids = [self._step(0)]
+            for position in range(1, tokens):
+                history[position] = ids[-1]
+                ids.append(self._step(position))
+            return ids
+        finally:
+            self._context.pop()
+
+    def _allocate(self) -> None:
+        self._stream = driver.Stream()
+        layouts = {name: self._engines.tensors_of(name) for name in ("encoder", "step-1")}
+        self._layout = layouts["encoder"] | layouts["step-1"]
+        self._device = {name: driver.mem_alloc(self._bytes_in(name)) for name in self._layout}
+        for name, memory in self._device.items():
+            driver.memset_d8_async(memory, 0, self._bytes_in(name), self._stream)
+        self._host: dict[str, Any] = {
+            name: driver.pagelocked_zeros(self._layout[name][1], np.dtype(self._layout[name][0]))
+            for name in ("images", "history", "position", "logits")
+        }
+        self._encoder, self._decoder = (
+            self._engines.bind(network, {n: (int(self._device[n]), *t) for n, t in layout.items()})
+            for network, layout in layouts.items()
+        )
+        layers = range(self._layout["new_rows"][1][1] // 2)
+        self._cache_names = [f"{layer}.{part}" for layer in layers for part in ("keys", "values")]
+
+    def _bytes_in(self, name: str) -> int:
+        dtype, shape = self._layout[name]
+        return np.dtype(dtype).itemsize * math.prod(shape)
+
+    def _upload(self, name: str) -> None:
+        driver.memcpy_htod_async(self._device[name], self._host[name], self._stream)
+
+    def _encode(self, preprocessed: Pixels) -> None:
+        self._host["images"][:] = preprocessed
+        self._upload("images")
+        self._encoder.enqueue(self._stream.handle)
+        size = self._bytes_in("cross.0.keys")
+        for index, name in enumerate(self._cache_names):
+            source = int(self._device["image_cache"]) + index * size
+            driver.memcpy_dtod_async(self._device[f"cross.{name}"], source, size, self._stream)
+
+    def _step(self, position: int) -> int:
+        self._host["position"][0] = position
+        self._upload("history")
+        self._upload("position")
+        self._decoder.enqueue(self._stream.handle)
+
+        _, heads, length, _ = self._layout["self.0.keys"][1]
+        row = self._bytes_in("self.0.keys") // heads // length
+        copy = driver.Memcpy2D()
+        copy.width_in_bytes, copy.height = row, heads
+        copy.src_pitch, copy.dst_pitch = row, length * row
+        for index, name in enumerate(self._cache_names):
+            copy.set_src_device(int(self._device["new_rows"]) + index * heads * row)
+            copy.set_dst_device(int(self._device[f"self.{name}"]) + position * row)
+            copy(self._stream)
+
+        logits = self._host["logits"]
+        driver.memcpy_dtoh_async(logits, self._device["logits"], self._stream)
+        self._stream.synchronize()
+        logits[0, END_TOKEN] = -np.inf
+        return int(logits.argmax())

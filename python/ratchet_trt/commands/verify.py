@@ -1,0 +1,84 @@
+"""`ratchet-trt verify`."""
+
+from __future__ import annotations
+
+import platform
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import __version__, _engine
+from ..errors import BackendError, RatchetError
+from ..gpu import Device
+from ..loading import load
+from .common import (
+    BackendOption,
+    DeviceOption,
+    EnginesOption,
+    PrecisionOption,
+    ThreadsOption,
+    reporting,
+    say_table,
+)
+
+
+def verify(
+    model: Annotated[str, typer.Argument(help="A .ratchet file or a bundled model.")] = "starter",
+    backend: BackendOption = "auto",
+    precision: PrecisionOption = "auto",
+    threads: ThreadsOption = None,
+    device: DeviceOption = 0,
+    engines: EnginesOption = None,
+) -> None:
+    """Compare this device with the CPU reference, and print a verdict fit for a bug report."""
+    from ..bench.machine import processor_name
+
+    with reporting():
+        rows = [
+            ("ratchet-trt", f"{__version__}, Python {platform.python_version()}"),
+            ("system", platform.platform()),
+            ("cpu", f"{processor_name()}, {_engine.selected_kernels()} kernels"),
+            ("tensorrt", describe_tensorrt(device)),
+            ("model", Path(model).name),
+        ]
+        try:
+            loaded = load(
+                model,
+                backend=backend,
+                precision=precision,
+                device=device,
+                threads=threads,
+                engines=engines,
+            )
+            agreement = loaded.verify()
+        except RatchetError as error:
+            say_table([*rows, ("verdict", f"FAIL: {error}")])
+            raise typer.Exit(1) from None
+        limit = f"(limit {agreement.limit:.2g})"
+        rows += [
+            ("tested", f"{loaded.backend}, {loaded.precision}"),
+            ("reference", "portable CPU kernels, one thread, the same weights"),
+            ("same tokens", f"{agreement.same_tokens} of {agreement.tokens}"),
+            ("logit error", f"{agreement.logit_error:.2g} {limit}"),
+            ("attention error", f"{agreement.attention_error:.2g} {limit}"),
+            ("verdict", "PASS" if agreement.passed else "FAIL"),
+        ]
+        say_table(rows)
+    raise typer.Exit(0 if agreement.passed else 1)
+
+
+def describe_tensorrt(index: int) -> str:
+    """The GPU and the versions that the back end would use, or why it cannot run."""
+    from ..convert.tensorrt.library import find_library
+
+    try:
+        gpu = Device.find(index)
+    except BackendError as error:
+        return f"unavailable: {error}"
+    found = f"{gpu.name} (sm_{gpu.architecture}), driver for CUDA {gpu.driver}, runtime {gpu.cuda}"
+    try:
+        library = find_library(gpu.architecture)
+    except BackendError as error:
+        return f"{found}; unavailable: {error}"
+    return f"{found}, {library.name} {library.version}"

@@ -1,0 +1,60 @@
+"""The way to the GPU runtime, which a build without nvcc does not have."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..errors import BackendError
+
+_T = TypeVar("_T")
+
+# A tensor's address on the device, its type as NumPy names it, and its shape.
+Tensors = dict[str, tuple[int, str, tuple[int, ...]]]
+
+
+def runtime() -> Any:
+    """The module that _gpu.pyi describes."""
+    try:
+        return importlib.import_module("ratchet_trt._gpu")
+    except ImportError:
+        raise BackendError(
+            "this installation has no GPU runtime, because nvcc was not found when it was built. "
+            "Install the CUDA toolkit, 12.6 or later, and then install ratchet_trt again."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Device:
+    index: int
+    name: str
+    architecture: int
+    driver: str
+    cuda: str
+
+    @classmethod
+    def find(cls, index: int) -> Device:
+        """Comes before any use of TensorRT, which can crash where there is no driver."""
+        name, architecture, *versions = runtime().describe_device(index)
+        driver, cuda = (f"{version // 1000}.{version % 1000 // 10}" for version in versions)
+        return cls(index, name, architecture, driver, cuda)
+
+    def call(self, function: Callable[[], _T]) -> _T:
+        """Calls `function` with this device's primary context current."""
+        result: _T = runtime().call_on_device(self.index, function)
+        return result
+
+
+def gpu_is_present() -> bool:
+    """Asks the driver directly, so that it also works in a build without the GPU runtime."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return (
+        not (driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))) and count.value > 0
+    )

@@ -1,0 +1,88 @@
+"""TensorRT's engines as the networks of the C++ runtime.
+
+Python owns TensorRT's objects, so the build needs none of its headers. The runtime calls
+`enqueue` to capture a CUDA graph, and from then on replays that graph without Python.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ..convert.tensorrt.engines import Fingerprint, build_engines, read_engines
+from ..convert.tensorrt.library import Library, find_library
+from ..errors import BackendError
+from . import Device, Tensors
+from .cache import open_cached
+
+_TYPE_NAMES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32"}
+
+
+class Engines:
+    """A model's engines on one device, which must be current for each call."""
+
+    def __init__(self, library: Library, serialized: dict[str, bytes]) -> None:
+        self.library = library
+        try:
+            self._runtime = library.module.Runtime(library.logger)
+        except TypeError:  # how the bindings report a null pointer
+            raise library.failure("start", "Install the build that suits this driver.") from None
+        self._engines = {}
+        for name, data in serialized.items():
+            self._engines[name] = self._runtime.deserialize_cuda_engine(data)
+            if self._engines[name] is None:
+                raise library.failure(f"load the {name} engine", "If the GPU is full, free some.")
+
+    @classmethod
+    def open(cls, model: Path, precision: str, device: Device, folder: Path | None) -> Engines:
+        """From what `ratchet-trt build` wrote to `folder`, or else from the cache."""
+        library = find_library(device.architecture)
+        fingerprint = Fingerprint.of(model, precision, library, device.architecture, device.name)
+        if folder is not None:
+            return device.call(lambda: cls(library, read_engines(folder, fingerprint)))
+        return device.call(
+            lambda: open_cached(
+                fingerprint,
+                build=lambda: build_engines(model, fingerprint, library, progress=lambda _: None),
+                open_engines=lambda serialized: cls(library, serialized),
+            )
+        )
+
+    def tensors_of(self, network: str) -> dict[str, tuple[str, tuple[int, ...]]]:
+        """Each input's and output's type and shape."""
+        engine = self._engines[network]
+        names = map(engine.get_tensor_name, range(engine.num_io_tensors))
+        types = {name: engine.get_tensor_dtype(name).name for name in names}
+        return {
+            name: (_TYPE_NAMES.get(kind, kind), tuple(engine.get_tensor_shape(name)))
+            for name, kind in types.items()
+        }
+
+    def bind(self, network: str, tensors: Tensors) -> BoundEngine:
+        actual = self.tensors_of(network)
+        for name in sorted(actual.keys() | tensors.keys()):
+            needed = tensors[name][1:] if name in tensors else None
+            if actual.get(name) != needed:
+                raise BackendError(
+                    f"the {network} engine has tensor '{name}' as {actual.get(name)}, but the "
+                    f"runtime needs {needed}. Delete the engines, and build them again."
+                )
+        context = self._engines[network].create_execution_context()
+        if context is None:
+            raise self.library.failure(f"set up the {network} engine", "Free some GPU memory.")
+        for name, (address, _, _) in tensors.items():
+            if not context.set_tensor_address(name, address):
+                raise self.library.failure(f"use the buffer for '{name}'", "Please report this.")
+        return BoundEngine(context, self)
+
+
+class BoundEngine:
+    def __init__(self, context: Any, engines: Engines) -> None:
+        self._context = context
+        self._engines = engines  # a context must not outlive its engine, nor that its runtime
+
+    def can_capture(self, stream: int) -> bool:
+        return not self._engines.library.is_rtx or bool(self._context.is_stream_capturable(stream))
+
+    def enqueue(self, stream: int) -> bool:
+        return bool(self._context.execute_async_v3(stream))

@@ -1,0 +1,109 @@
+"""Finding a model, and choosing what to run it on."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from pathlib import Path
+
+from . import _engine, gpu
+from ._extras import require_extra
+from .errors import BackendError, ModelError
+from .model import Model
+from .options import one_of, whole_number
+
+BACKENDS = ("auto", "tensorrt", "cuda", "cpu")
+PRECISIONS = ("auto", *_engine.Precision.__members__)
+BUNDLED = ("starter",)
+
+
+def load(
+    model: str | os.PathLike[str] = "starter",
+    *,
+    backend: str = "auto",
+    precision: str = "auto",
+    device: int = 0,
+    threads: int | None = None,
+    engines: str | os.PathLike[str] | None = None,
+) -> Model:
+    """Loads a `.ratchet` file, or a bundled model by name.
+
+    Args:
+        backend: "tensorrt" or "cpu", which work or raise. "auto" tries them in that order, and
+            warns if it passes over a GPU.
+        precision: the width of the weights: "fp32", "fp16", or on the CPU "int8". "auto" is the
+            file's own on the CPU, and fp16 on a GPU.
+        device: the index of the GPU.
+        threads: on the CPU. By default the cores that this process may use, up to 8.
+        engines: a folder from `ratchet-trt build`. Without one, the first load on a GPU builds
+            engines and caches them.
+    """
+    one_of("backend", backend, BACKENDS)
+    one_of("precision", precision, PRECISIONS)
+    if whole_number("device", device) < 0:
+        raise ValueError(f"device must be 0 or more, but got {device}.")
+    if threads is not None:
+        threads = whole_number("threads", threads)
+    if backend == "cuda":
+        raise BackendError("this release has no cuda back end. Use 'tensorrt', 'cpu' or 'auto'.")
+    path = find_model(model)
+
+    if backend == "tensorrt" or (backend == "auto" and gpu.gpu_is_present()):
+        try:
+            return _on_tensorrt(path, precision, device, threads, engines)
+        except BackendError as error:
+            if backend == "tensorrt":
+                raise
+            warnings.warn(f"Running on the CPU, not the GPU: {error}", RuntimeWarning, stacklevel=2)
+    return Model(_engine.Model(path, _engine.Precision.__members__.get(precision), threads, None))
+
+
+def gpu_precision(precision: str) -> str:
+    if precision == "int8":
+        raise BackendError(
+            "TensorRT runs fp16 or fp32, not int8. Choose one, or use backend 'cpu'."
+        )
+    return "fp16" if precision == "auto" else precision
+
+
+def require_onnx() -> None:
+    try:
+        require_extra("onnx", "onnx")
+    except ModuleNotFoundError as error:
+        raise BackendError(str(error)) from None
+
+
+def _on_tensorrt(
+    path: Path,
+    precision: str,
+    index: int,
+    threads: int | None,
+    folder: str | os.PathLike[str] | None,
+) -> Model:
+    precision = gpu_precision(precision)
+    device = gpu.Device.find(index)
+    require_onnx()
+    from .gpu.engines import Engines
+
+    engines = Engines.open(path, precision, device, None if folder is None else Path(folder))
+    accelerator = gpu.runtime().make_accelerator(index, engines.bind)
+    native = _engine.Model(path, _engine.Precision.__members__[precision], threads, accelerator)
+    return Model(native, "tensorrt")
+
+
+def find_model(model: str | os.PathLike[str]) -> Path:
+    """The file that a path or a bundled model's name stands for."""
+    if model not in BUNDLED:
+        if not Path(model).exists():
+            raise ModelError(
+                f"{os.fspath(model)}: there is no such file. Give the path of a .ratchet file, "
+                f"or a bundled model's name: {', '.join(BUNDLED)}."
+            )
+        return Path(model)
+    # Models lie beside the extension, which an editable install keeps apart from this file.
+    path = Path(_engine.__file__).with_name("models") / f"{model}.ratchet"
+    if not path.is_file():
+        raise ModelError(
+            f"{model}: this build leaves out the bundled models. Give the path of a .ratchet file."
+        )
+    return path

@@ -1,0 +1,140 @@
+// Stands in for CUDA's header: the part of the runtime and of the kernel language that the engine
+// uses, on the CPU. It is strict where a real GPU is forgiving by luck:
+//  - queued work runs only when the host waits for it, so a missing wait reads stale data;
+//  - new device memory holds NaN, and copies must stay inside allocations;
+//  - a block's threads run one by one up to each barrier, so a missing barrier shows.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#define CUDART_VERSION 12060  // NOLINT(modernize-macro-to-enum)
+#define __global__
+#define __device__
+#define __launch_bounds__(threads)
+#define __shared__ static  // one block runs at a time
+
+enum cudaError_t {
+  cudaSuccess = 0,
+  cudaErrorInvalidValue = 1,
+  cudaErrorMemoryAllocation = 2,
+  cudaErrorStubLibrary = 34,
+  cudaErrorInsufficientDriver = 35,
+  cudaErrorNoDevice = 100,
+  cudaErrorDeviceUninitialized = 201,
+  cudaErrorNoKernelImageForDevice = 209,
+  cudaErrorLaunchFailure = 719,
+  cudaErrorStreamCaptureUnsupported = 900,
+  cudaErrorStreamCaptureInvalidated = 901,
+};
+enum cudaMemcpyKind {
+  cudaMemcpyHostToDevice = 1,
+  cudaMemcpyDeviceToHost = 2,
+  cudaMemcpyDeviceToDevice = 3,
+  cudaMemcpyDefault = 4,
+};
+enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeHost, cudaMemoryTypeDevice };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeThreadLocal = 1 };
+inline constexpr unsigned cudaEnableDefault = 0;
+inline constexpr unsigned cudaStreamNonBlocking = 1;
+inline constexpr unsigned cudaEventDisableTiming = 2;
+
+using cudaStream_t = struct EmulatedStream*;
+using cudaEvent_t = struct EmulatedEvent*;
+using cudaGraph_t = struct EmulatedGraph*;
+using cudaGraphExec_t = struct EmulatedGraph*;
+
+struct dim3 {
+  constexpr explicit dim3(unsigned x = 1) noexcept : x(x) {}
+  unsigned x;
+};
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim{1};
+  dim3 blockDim{1};
+  cudaStream_t stream = nullptr;
+};
+
+struct cudaDeviceProp {
+  char name[256];
+  int major;
+  int minor;
+};
+
+struct cudaPointerAttributes {
+  cudaMemoryType type;
+  int device;
+};
+
+const char* cudaGetErrorString(cudaError_t error);
+cudaError_t cudaGetLastError();
+cudaError_t cudaDriverGetVersion(int* version);
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned version,
+                                             unsigned flags, void* status);
+cudaError_t cudaGetDeviceCount(int* count);
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
+cudaError_t cudaSetDevice(int device);
+
+cudaError_t cudaMalloc(void** address, size_t size);
+cudaError_t cudaMallocHost(void** address, size_t size);
+cudaError_t cudaFree(void* address);
+cudaError_t cudaFreeHost(void* address);
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address);
+cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind kind);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind kind,
+                            cudaStream_t stream);
+cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                              size_t width, size_t height, cudaMemcpyKind kind,
+                              cudaStream_t stream);
+cudaError_t cudaMemsetAsync(void* to, int value, size_t size, cudaStream_t stream);
+cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t height,
+                              cudaStream_t stream);
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
+cudaError_t cudaEventDestroy(cudaEvent_t event);
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode);
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph);
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, void* nodes, size_t* count);
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned flags);
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream);
+cudaError_t cudaGraphDestroy(cudaGraph_t graph);
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable);
+
+namespace emulator {
+
+// Returns false for a fault.
+using Work = std::function<bool()>;
+
+cudaError_t enqueue(cudaStream_t stream, Work work);
+// Returns false if threads wait for a barrier or a shuffle that others never reach.
+bool run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+uint32_t shuffle_down(unsigned mask, uint32_t value, unsigned distance);
+
+}  // namespace emulator
+
+inline dim3 threadIdx;
+inline dim3 blockIdx;
+void __syncthreads();
+
+template <typename T>
+T __shfl_down_sync(unsigned mask, T value, unsigned distance) {
+  return std::bit_cast<T>(emulator::shuffle_down(mask, std::bit_cast<uint32_t>(value), distance));
+}
+
+template <typename Parameter>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameter),
+                               const Parameter& argument) {
+  if (config->blockDim.x > 1024 || config->gridDim.x == 0) return cudaErrorInvalidValue;
+  return emulator::enqueue(config->stream, [launch = *config, kernel, argument] {
+    return emulator::run_grid(launch.gridDim.x, launch.blockDim.x, [&] { kernel(argument); });
+  });
+}

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+// What tests may set and read.
+struct EmulatorState {
+  std::atomic<int64_t> device_count{1};
+  std::atomic<int64_t> memory_limit{INT64_MAX};
+  std::atomic<int64_t> memory_in_use{0};
+  std::atomic<int64_t> graph_launches{0};
+  std::atomic<int64_t> drains{0};  // waits after which the device had nothing left to do
+};
+
+EmulatorState& emulator_state();
+
+// The device that is current on this thread, or -1.
+int& current_device();

@@ -1,0 +1,21 @@
+import pytest
+
+from support import platforms
+
+
+@pytest.fixture(scope="session")
+def engine_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("engines")
+
+
+@pytest.fixture(params=platforms.EMULATED + platforms.REAL)
+def platform(request, engine_cache):
+    with platforms.platform(request.param, engine_cache) as name:
+        yield name
+
+
+@pytest.fixture
+def emulated(tmp_path):
+    """The emulator with the ONNX graphs, and an empty engine cache at tmp_path / "cache"."""
+    with platforms.platform("emulator+onnxruntime", tmp_path / "cache"):
+        yield

@@ -1,0 +1,160 @@
+"""The ONNX graphs, and the real TensorRT-RTX builder, which needs no GPU."""
+
+import inspect
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from ratchet_trt import BackendError
+from ratchet_trt.convert import random_checkpoint
+from ratchet_trt.convert.model_file import StoredModel
+from ratchet_trt.convert.networks import Ratchet
+from ratchet_trt.convert.tensorrt.graphs import encoder_graph, step_graph
+from ratchet_trt.convert.tensorrt.library import find_library
+from support import fake_tensorrt, unavailable
+from support.models import TINY
+
+NETWORKS = ("encoder", "step-1", "step-16")
+
+
+@pytest.fixture(scope="module")
+def rtx():
+    try:
+        return find_library(86, without_device=True)
+    except BackendError as error:
+        unavailable(str(error))
+
+
+def build(source, folder, *options):
+    without_torch = "import sys; sys.modules['torch'] = None; import ratchet_trt.__main__"
+    command = [sys.executable, "-c", without_torch, "build", source, "-o", folder, *options]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def assert_builds(source, folder, precision):
+    done = build(source, folder, "--arch", "sm_86", "--precision", precision)
+    assert done.returncode == 0, done.stderr
+    assert "step-16 engine (3 of 3)" in done.stderr
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert (manifest["precision"], manifest["architecture"]) == (precision, 86)
+    for name in NETWORKS:
+        onnx.checker.check_model(folder / f"{name}.onnx", full_check=True)
+        sizes = [(folder / f"{name}.{kind}").stat().st_size for kind in ("engine", "onnx")]
+        assert sizes[0] > sizes[1] / 2  # it holds the weights
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_rtx_builds_the_starter(rtx, precision, tmp_path):
+    assert_builds("starter", tmp_path, precision)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_rtx_builds_each_variant_from_its_checkpoint(rtx, case, checkouts, precision, tmp_path):
+    assert_builds(checkouts[case.variant], tmp_path, precision)
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        (["--arch", "sm_90"], 1, "Build on that GPU itself"),
+        (["--arch", "ampere"], 2, "must look like sm_86"),
+        (["--arch", "sm_86", "--precision", "int8"], 1, "not int8"),
+    ],
+)
+def test_what_cannot_be_built(rtx, tiny_file, tmp_path, options, status, message):
+    done = build(tiny_file, tmp_path, *options)
+    assert (done.returncode, message in done.stderr) == (status, True), done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_graphs_alone(tiny_file, tmp_path):
+    assert build(tiny_file, tmp_path, "--onnx-only").returncode == 0
+    assert {file.name for file in tmp_path.iterdir()} == {f"{name}.onnx" for name in NETWORKS}
+
+
+def test_progress_interruption_and_a_bad_graph(rtx, tiny_file):
+    graph, seen = step_graph(StoredModel.read(tiny_file), "fp16").SerializeToString(), []
+    rtx.build(graph, 86, seen.append)
+    assert seen
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        rtx.build(graph, 86, interrupt)
+    with pytest.raises(BackendError, match=r"cannot read the ONNX graph.*Softmin"):
+        rtx.build(graph.replace(b"Softmax", b"Softmin"), 86, seen.append)
+
+
+def test_the_stand_in_has_only_what_the_real_module_has(rtx):
+    classes = inspect.getmembers(fake_tensorrt, inspect.isclass)
+    faked = {name: fake for name, fake in classes if fake.__module__ == fake_tensorrt.__name__}
+    assert len(faked) > 10
+    for name, fake in faked.items():
+        public = {member for member in vars(fake) if not member.startswith("_")}
+        assert public <= set(dir(getattr(rtx.module, name))), name
+
+
+def run(graph, inputs):
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    return session.run(None, {name: np.asarray(value) for name, value in inputs.items()})
+
+
+@torch.no_grad()
+def test_several_studies_views_and_cross_attentions(rtx, tiny_file, tiny_checkpoint):
+    """Against PyTorch, with a second network's cross-attentions run after the first's."""
+    network = Ratchet.from_checkpoint(tiny_checkpoint)
+    second = Ratchet.from_checkpoint(random_checkpoint(TINY, seed=1)).decoder
+    stored = StoredModel.read(tiny_file)
+    for index, layer in enumerate(second.layers):
+        name = f"decoder.{index}.tags"
+        stored.tensors[f"{name}.norm.scale"] = layer.cross_norm.weight.numpy()
+        stored.tensors[f"{name}.norm.shift"] = layer.cross_norm.bias.numpy()
+        for part, weight in layer.cross_attention.state_dict().items():
+            stored.tensors[f"{name}.{part.removesuffix('.weight')}"] = weight.numpy()
+    shape = {"batch": 2, "views": 3}
+    more = {**shape, "more_cross_attentions": {"tags": 5}}
+    for graph in (encoder_graph(stored, "fp16", **shape), step_graph(stored, "fp16", **more)):
+        assert rtx.build(graph.SerializeToString(), 86, lambda _: None)
+
+    torch.manual_seed(0)
+    images, tags = torch.rand(2, 3, 64, 64), torch.randn(2, 5, TINY.width)
+    view_counts, tag_counts = (3, 1), (2, 5)
+    (cache,) = run(encoder_graph(stored, "fp32", **shape), {"images": images})
+    inputs = {
+        "history": np.ones((2, 256), np.int32),
+        "position": np.zeros(2, np.int32),
+        "cross.present": np.int32([np.arange(3) < count for count in view_counts]),
+        "tags.present": np.int32([np.arange(5) < count for count in tag_counts]),
+    }
+    for layer, projected in enumerate(second.start(tags).image):
+        for index, part in enumerate(("keys", "values")):
+            inputs[f"self.{layer}.{part}"] = np.zeros((2, 4, 256, 8), np.float32)
+            inputs[f"cross.{layer}.{part}"] = cache[:, 2 * layer + index]
+            inputs[f"tags.{layer}.{part}"] = getattr(projected, part)
+    logits, attention, _ = run(step_graph(stored, "fp32", **more), inputs)
+
+    for row, (views, tag_count) in enumerate(zip(view_counts, tag_counts, strict=True)):
+        hooks = []
+        sources = second.start(tags[None, row, :tag_count]).image
+        for layer, extra, source in zip(
+            network.decoder.layers, second.layers, sources, strict=True
+        ):
+
+            def attend_to_tags(_, __, x, extra=extra, source=source):
+                return extra.cross_norm(x + extra.cross_attention(x, source, 0)[0])
+
+            hooks.append(layer.cross_norm.register_forward_hook(attend_to_tags))
+        memory = network.encode(images[row, :views, None]).reshape(1, -1, TINY.width)
+        expected, weights = network.decoder(torch.tensor([[1]]), network.decoder.start(memory))
+        assert_allclose(logits[row], expected[0, 0], atol=1e-4)
+        assert_allclose(attention[row, :, : memory.shape[1]], weights[0, :, 0], atol=1e-5)
+        for hook in hooks:
+            hook.remove()

@@ -1,0 +1,229 @@
+"""What the tensorrt back end does when things are missing, refused or wrong."""
+
+import ctypes
+import gc
+import multiprocessing
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import ratchet_trt
+from ratchet_trt import BackendError, ImageError, gpu
+from ratchet_trt.convert import random_checkpoint
+from ratchet_trt.convert.tensorrt import engines
+from ratchet_trt.gpu.engines import BoundEngine
+from support import emulator, fake_tensorrt
+from support.images import phantom
+from support.models import TINY, scripted
+
+pytestmark = pytest.mark.usefixtures("emulated")
+
+
+@pytest.fixture
+def load(tiny_file):
+    return lambda **options: ratchet_trt.load(
+        tiny_file, **{"backend": "tensorrt", "precision": "fp32", **options}
+    )
+
+
+def test_no_python_and_no_wait_for_the_host_between_tokens(load):
+    model = load()
+    launches, drains = emulator.variable("graph_launches"), emulator.variable("drains")
+    fake_tensorrt.calls.enqueues = launches.value = drains.value = 0
+    model.generate(phantom(), min_tokens=40, max_tokens=40)
+    assert fake_tensorrt.calls.enqueues == 0
+    assert launches.value == 1 + 40
+    assert drains.value == 2  # after the encoder, and at the end
+
+
+def test_the_loop_stops_soon_after_the_end(load_checkpoint):
+    model = load_checkpoint(scripted(["a", "b"]), backend="tensorrt")
+    emulator.variable("graph_launches").value = 0
+    assert model.generate(phantom()).text == "ab"
+    assert emulator.variable("graph_launches").value <= 1 + 3 + 8
+
+
+@pytest.mark.parametrize("how", ["says so", "refuses", "raises", "records nothing", "synchronizes"])
+def test_plain_enqueues_where_capture_fails(load, tiny, monkeypatch, how):
+    enqueue = BoundEngine.enqueue
+
+    def uncapturable(self, stream):
+        self.calls = getattr(self, "calls", 0) + 1
+        if self.calls != 2 or how == "says so":  # the second call is the captured one
+            return enqueue(self, stream)
+        if how == "raises":
+            raise RuntimeError("not now")
+        if how == "synchronizes":
+            emulator.synchronize(stream)
+        return how != "refuses"
+
+    monkeypatch.setattr(BoundEngine, "enqueue", uncapturable)
+    monkeypatch.setattr(BoundEngine, "can_capture", lambda *_: how != "says so")
+    model = load()
+    emulator.variable("graph_launches").value = 0
+    assert (
+        model.generate(phantom(), max_tokens=9).text == tiny.generate(phantom(), max_tokens=9).text
+    )
+    assert emulator.variable("graph_launches").value == 0
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(
+    ("network", "tensor"),
+    [
+        ("encoder", "encoder.denseblock2.denselayer1.conv2"),
+        ("step-1", "decoder.0.self.key"),
+        ("step-16", "decoder.1.cross.query"),
+        ("step-16", "decoder.1.ffn.down"),
+    ],
+)
+def test_a_wrong_engine_fails_the_self_test(load, monkeypatch, network, tensor, precision):
+    def sabotaged(make):
+        def graph(model, precision, batch=None):
+            if network == ("encoder" if batch is None else f"step-{batch}"):
+                model = type(model)(model.metadata, model.config, dict(model.tensors))
+                model.tensors[tensor] = -model.tensors[tensor]
+            return make(model, precision, batch=batch or 1)
+
+        return graph
+
+    for name in ("encoder_graph", "step_graph"):
+        monkeypatch.setattr(engines, name, sabotaged(getattr(engines, name)))
+    with pytest.raises(BackendError, match="failed its self-test"):
+        load(precision=precision)
+
+
+def test_an_overflow_is_an_error_and_leaves_nothing_behind(load_checkpoint):
+    checkpoint = random_checkpoint(TINY)
+    checkpoint.weights["decoder.embedding.weight"][77] = 1e30
+    model = load_checkpoint(checkpoint, backend="tensorrt", precision="fp32")
+    expected = model.generate(phantom(), max_tokens=4).logprobs
+    assert np.isnan(model.logits(phantom(), [1, 5, 5, 5, 5, 5, 77])[-1]).all()
+    assert model.generate(phantom(), max_tokens=4).logprobs == expected
+
+    checkpoint.weights["decoder.embedding.weight"][1] = 1e30
+    with pytest.raises(BackendError, match="overflowed on the GPU"):
+        load_checkpoint(checkpoint, backend="tensorrt", precision="fp32")
+
+
+def test_an_engine_with_other_tensors(load, monkeypatch):
+    monkeypatch.setattr(fake_tensorrt.ICudaEngine, "get_tensor_shape", lambda *_: [1, 3])
+    with pytest.raises(BackendError, match=r"tensor 'image_cache' as .*\(1, 3\).*build them again"):
+        load()
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "message"),
+    [
+        (fake_tensorrt.Builder, "build_serialized_network", "cannot build an engine"),
+        (fake_tensorrt.Runtime, "deserialize_cuda_engine", "cannot load the encoder"),
+        (fake_tensorrt.ICudaEngine, "create_execution_context", "cannot set up the encoder"),
+        (fake_tensorrt.IExecutionContext, "set_tensor_address", "cannot use the buffer"),
+        (fake_tensorrt.IExecutionContext, "execute_async_v3", "refused to run"),
+    ],
+)
+def test_each_refusal_by_tensorrt_is_checked(load, monkeypatch, owner, method, message):
+    monkeypatch.setattr(owner, method, lambda *_: None)
+    with pytest.raises(BackendError, match=message):
+        load()
+
+
+def test_no_memory_left_and_none_leaked(load):
+    gc.collect()
+    in_use, limit = emulator.variable("memory_in_use"), emulator.variable("memory_limit")
+    before = in_use.value
+    with (
+        emulator.setting(limit, before + 100_000),
+        pytest.raises(BackendError, match="out of memory"),
+    ):
+        load()
+    model = load()
+    with emulator.setting(limit, in_use.value):
+        stream = model.stream(phantom())
+        for _ in range(3):  # more often than there are turns, so a lost turn would hang
+            with pytest.raises(BackendError, match=r"out of memory.*Free some"):
+                model.generate(phantom())
+        del stream
+        assert model.generate(phantom(), max_tokens=2).tokens
+    model.close()
+    assert in_use.value == before
+
+
+def test_missing_or_old_software(load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt_rtx", None)
+    monkeypatch.setattr(fake_tensorrt, "__version__", "8.6.1")
+    with pytest.raises(BackendError, match=r"8\.6\.1 is too old: upgrade to 10\.3"):
+        load()
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    with pytest.raises(BackendError, match=r"not installed.*pip install"):
+        load()
+    monkeypatch.setitem(sys.modules, "ratchet_trt._gpu", None)
+    with pytest.raises(BackendError, match="Install the CUDA toolkit"):
+        load()
+
+
+def test_missing_devices_and_precisions(load):
+    with pytest.raises(BackendError, match="there is no GPU 1"):
+        load(device=1)
+    with pytest.raises(BackendError, match="not int8"):
+        load(precision="int8")
+    no_device = emulator.setting(emulator.variable("device_count"), 0)
+    with no_device, pytest.raises(BackendError, match="nvidia-smi"):
+        load()
+
+
+def test_the_real_runtime_with_no_gpu_in_sight(tiny_file, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    command = [sys.executable, "-m", "ratchet_trt", "verify", tiny_file, "--backend", "tensorrt"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert any(advice in done.stdout.split("FAIL")[1] for advice in ("Install", "nvidia-smi"))
+
+
+def test_auto_takes_the_gpu_or_warns(load, monkeypatch):
+    monkeypatch.setattr(gpu, "gpu_is_present", lambda: True)
+    assert load(backend="auto").backend == "tensorrt"
+    with pytest.warns(RuntimeWarning, match="on the CPU, not the GPU.*int8"):
+        assert load(backend="auto", precision="int8").backend == "cpu"
+
+
+def test_the_callers_context_is_left_as_it_was(load):
+    with emulator.setting(emulator.variable("device_count"), 3):
+        model = load(device=2)
+        assert emulator.current_device().value == -1
+        with emulator.setting(emulator.current_device(), 1):
+            model.generate(phantom(), max_tokens=2)
+            model.close()
+            assert emulator.current_device().value == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_is_told_why_not(load):
+    model = load()
+
+    def child():
+        with pytest.raises(BackendError, match="does not survive a fork"):
+            model.generate(phantom())
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+
+
+def test_a_device_array_that_points_at_the_host():
+    pixels = phantom()
+    image = SimpleNamespace(__cuda_array_interface__=pixels.__array_interface__)
+    with pytest.raises(ImageError, match="not on a GPU"):
+        ratchet_trt.read_image(image)
+
+
+@pytest.mark.parametrize("with_barrier", [True, False])
+def test_the_emulator_shows_a_missing_barrier(with_barrier):
+    values = np.arange(64, dtype=np.int32) + 100 * with_barrier
+    expected = np.roll(values, -1)
+    assert emulator.library().emulator_rotate(ctypes.c_void_p(values.ctypes.data), with_barrier)
+    assert np.array_equal(values, expected) == with_barrier

@@ -1,0 +1,130 @@
+"""The GPU token loop, buffers and kernel: on the emulator, and on a real GPU where there is one."""
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import ratchet_trt
+from ratchet_trt.bench.pytorch_peers import EagerPeer, GraphPeer
+from ratchet_trt.convert import random_checkpoint
+from support import emulator
+from support.conformance import IMAGES, check_given_tokens, check_report
+from support.images import phantom
+from support.models import ODD_SIZES, TINY, scripted
+
+FP32 = {"backend": "tensorrt", "precision": "fp32"}
+
+
+@pytest.fixture
+def model(platform, tiny_file):
+    return ratchet_trt.load(tiny_file, **FP32)
+
+
+def assert_close(actual, expected):
+    assert (actual.text, actual.stop_reason) == (expected.text, expected.stop_reason)
+    assert actual.warnings == expected.warnings
+    assert_allclose(actual.logprobs, expected.logprobs, atol=1e-3)
+    assert_allclose(actual.head_attention, expected.head_attention, atol=1e-4)
+
+
+def test_conformance(platform, case):
+    model = ratchet_trt.load(case.file, **FP32)
+    for name in IMAGES:
+        check_report(case, model, name)
+    check_given_tokens(case, model)
+
+
+@pytest.mark.parametrize("size", ["wide heads", "all odd"])
+def test_fp16_is_the_default_and_stays_close(platform, size, load_checkpoint):
+    checkpoint = random_checkpoint(ODD_SIZES[size])
+    model = load_checkpoint(checkpoint, saved_as="int8", backend="tensorrt")
+    reference = load_checkpoint(checkpoint, saved_as="int8", precision="fp32")
+    assert (model.backend, model.precision) == ("tensorrt", "fp16")
+    tokens = [1, 40, 0, 7, 0, 100, 101]
+    assert_allclose(model.logits(phantom(), tokens), reference.logits(phantom(), tokens), atol=0.05)
+
+
+def test_a_batch_whose_reports_end_at_different_times(platform, load_checkpoint):
+    checkpoint = random_checkpoint(TINY)
+    images = [phantom(seed) for seed in range(18)]
+    probe = load_checkpoint(checkpoint).generate_many(images, max_tokens=14)
+    # Swap the end token with one that the reports reach at many different positions.
+    firsts = [{t: r.token_ids.index(t) for t in r.token_ids} for r in probe]
+    token = max(range(3, 300), key=lambda t: len({first.get(t) for first in firsts}))
+    for part in ("weight", "bias"):
+        array = checkpoint.weights[f"decoder.output.{part}"]
+        array[[2, token]] = array[[token, 2]]
+
+    expected = list(load_checkpoint(checkpoint).generate_many(images, max_tokens=14))
+    assert len({len(report.tokens) for report in expected}) >= 3
+    reports = load_checkpoint(checkpoint, **FP32).generate_many(images, max_tokens=14)
+    for report, on_cpu in zip(reports, expected, strict=True):
+        assert_close(report, on_cpu)
+
+
+def test_options_and_fields_mean_what_they_do_on_the_cpu(platform, load_checkpoint):
+    checkpoint = scripted(["Clear", ".", "\n", "Fine", "."], impression_token=5)
+    model, cpu = load_checkpoint(checkpoint, **FP32), load_checkpoint(checkpoint)
+    study = [phantom(1), np.hstack([phantom(2), phantom(2)[:, ::-1]])]
+    for options in ({}, {"max_tokens": 1}, {"max_tokens": 5}, {"max_tokens": 6, "min_tokens": 6}):
+        report, expected = model.generate(study, **options), cpu.generate(study, **options)
+        assert_close(report, expected)
+        assert report.impression == expected.impression
+        for sentence, on_cpu in zip(report.sentences, expected.sentences, strict=True):
+            assert dataclasses.replace(sentence, confidence=on_cpu.confidence) == on_cpu
+
+
+def test_the_longest_report(model, tiny):
+    options = {"min_tokens": 256, "max_tokens": 256}
+    assert_close(model.generate(phantom(), **options), tiny.generate(phantom(), **options))
+
+
+def test_interleaved_streams(model, tiny):
+    streams = [model.stream(phantom(seed), max_tokens=9) for seed in range(3)]
+    firsts = [next(stream) for stream in streams]
+    for seed, stream in enumerate(streams):
+        assert firsts[seed] + "".join(stream) == stream.report.text
+        assert_close(stream.report, tiny.generate(phantom(seed), max_tokens=9))
+
+
+def test_from_many_threads(model, tiny):
+    with ThreadPoolExecutor(5) as pool:
+        reports = list(pool.map(lambda n: model.generate(phantom(n), max_tokens=6), range(15)))
+        pool.submit(model.close).result()
+    for seed, report in enumerate(reports):
+        assert_close(report, tiny.generate(phantom(seed), max_tokens=6))
+
+
+def test_an_image_on_the_device(platform, model):
+    pixels = phantom().astype(np.float32) / 255
+    if platform.startswith("gpu"):
+        transposed = torch.tensor(pixels.T.copy()).cuda().T
+    else:
+        address = emulator.allocate(pixels.nbytes)
+        emulator.array_at(address, "f4", pixels.T.shape)[:] = pixels.T
+        interface = {"shape": pixels.shape, "typestr": "<f4", "strides": (4, 4 * len(pixels))}
+        transposed = SimpleNamespace(
+            __cuda_array_interface__={**interface, "data": (address, True)}
+        )
+    assert np.array_equal(ratchet_trt.read_image(transposed), pixels)
+    assert_close(model.generate(transposed, max_tokens=5), model.generate(pixels, max_tokens=5))
+
+
+def test_verify(model):
+    agreement = model.verify(tokens=12)
+    assert agreement.passed
+    assert agreement.tokens == 36
+
+
+@pytest.mark.parametrize("peer", [EagerPeer, GraphPeer])
+def test_the_benchmarks_pytorch_peers_write_the_same_report(platform, peer, tiny, tiny_file):
+    device = "cuda" if platform.startswith("gpu") else "cpu"
+    running = peer(tiny_file, device, "fp32")
+    for image in (phantom(0), phantom(1)):
+        expected = tiny.generate(image, min_tokens=8, max_tokens=8).token_ids
+        assert running.generate(tiny.preprocess(image), 8) == expected

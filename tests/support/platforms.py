@@ -1,0 +1,33 @@
+"""The four things that the GPU runtime is tested on."""
+
+import contextlib
+import importlib.util
+import sys
+
+import pytest
+
+from ratchet_trt.gpu.engines import Engines
+
+from . import emulator, fake_tensorrt
+from .pytorch_engines import PyTorchEngines
+
+EMULATED = ["emulator+onnxruntime", "emulator+pytorch"]
+REAL = [pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu+tensorrt", "gpu+pytorch")]
+
+
+@contextlib.contextmanager
+def platform(name, cache):
+    """Within this, backend="tensorrt" runs on that hardware with those networks."""
+    hardware, networks = name.split("+")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RATCHET_CACHE", str(cache))
+        if hardware == "emulator":
+            patch.setitem(sys.modules, "ratchet_trt._gpu", emulator.module())
+        if networks == "onnxruntime":
+            patch.setitem(sys.modules, "tensorrt", fake_tensorrt)
+        elif networks == "pytorch":
+            emulated = hardware == "emulator"
+            patch.setattr(Engines, "open", lambda *a: PyTorchEngines(*a[:3], emulated))
+        elif not any(map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))):
+            pytest.skip("TensorRT is not installed.")  # the one skip that `make test-gpu` allows
+        yield name
