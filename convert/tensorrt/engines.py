@@ -73,7 +73,7 @@ def write_onnx(model: Path, precision: str, folder: Path) -> None:
 def build_engines(
     model: Path, fingerprint: Fingerprint, library: Library, progress: Progress
 ) -> dict[str, bytes]:
-    engines = {}
+    engines: dict[str, bytes] = {}
     for name, graph in graphs_of(model, fingerprint.precision):
         _log.info("Building the %s engine (%d of %d).", name, len(engines) + 1, len(NETWORKS))
         engines[name] = library.build(graph.SerializeToString(), fingerprint.architecture, progress)

@@ -69,12 +69,12 @@ class Library:
 
         config = builder.create_builder_config()
         config.progress_monitor = monitor = _monitor_for(trt, progress)
+        config.clear_flag(trt.BuilderFlag.TF32)  # fp32 must mean fp32
         if self.is_rtx:
             config.num_compute_capabilities = 1
             config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{architecture}"), 0)
             config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or it cannot be captured
         else:
-            config.clear_flag(trt.BuilderFlag.TF32)  # fp32 must mean fp32
             timings = config.create_timing_cache(_timing_caches.get(architecture, b""))
             config.set_timing_cache(timings, ignore_mismatch=False)
         engine = builder.build_serialized_network(network, config)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import warnings
 from pathlib import Path
 
 from . import _engine, gpu
-from ._extras import require_extra
 from .errors import BackendError, ModelError
 from .model import Model
 from .options import one_of, whole_number
@@ -67,10 +67,11 @@ def gpu_precision(precision: str) -> str:
 
 
 def require_onnx() -> None:
-    try:
-        require_extra("onnx", "onnx")
-    except ModuleNotFoundError as error:
-        raise BackendError(str(error)) from None
+    if importlib.util.find_spec("onnx") is None:
+        raise BackendError(
+            "building engines needs onnx. In a checkout of ratchet_trt, run: "
+            "pip install '.[tensorrt]' (or '.[onnx]' where TensorRT is installed already)."
+        )
 
 
 def _on_tensorrt(

@@ -17,7 +17,7 @@ from ratchet_trt.convert.tensorrt import engines
 from ratchet_trt.gpu.engines import BoundEngine
 from support import emulator, fake_tensorrt
 from support.images import phantom
-from support.models import TINY, scripted
+from support.models import TINY, attentive, scripted
 
 pytestmark = pytest.mark.usefixtures("emulated")
 
@@ -80,7 +80,9 @@ def test_plain_enqueues_where_capture_fails(load, tiny, monkeypatch, how):
         ("step-16", "decoder.1.ffn.down"),
     ],
 )
-def test_a_wrong_engine_fails_the_self_test(load, monkeypatch, network, tensor, precision):
+def test_a_wrong_engine_fails_the_self_test(
+    load_checkpoint, monkeypatch, network, tensor, precision
+):
     def sabotaged(make):
         def graph(model, precision, batch=None):
             if network == ("encoder" if batch is None else f"step-{batch}"):
@@ -93,7 +95,12 @@ def test_a_wrong_engine_fails_the_self_test(load, monkeypatch, network, tensor, 
     for name in ("encoder_graph", "step_graph"):
         monkeypatch.setattr(engines, name, sabotaged(getattr(engines, name)))
     with pytest.raises(BackendError, match="failed its self-test"):
-        load(precision=precision)
+        load_checkpoint(attentive(), backend="tensorrt", precision=precision)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_same_engines_pass_when_left_alone(load_checkpoint, precision):
+    assert load_checkpoint(attentive(), backend="tensorrt", precision=precision).verify(4).passed
 
 
 def test_an_overflow_is_an_error_and_leaves_nothing_behind(load_checkpoint):

@@ -15,7 +15,7 @@ from ratchet_trt.convert import random_checkpoint
 from support import emulator
 from support.conformance import IMAGES, check_given_tokens, check_report
 from support.images import phantom
-from support.models import ODD_SIZES, TINY, scripted
+from support.models import ODD_SIZES, attentive, scripted
 
 FP32 = {"backend": "tensorrt", "precision": "fp32"}
 
@@ -50,7 +50,7 @@ def test_fp16_is_the_default_and_stays_close(platform, size, load_checkpoint):
 
 
 def test_a_batch_whose_reports_end_at_different_times(platform, load_checkpoint):
-    checkpoint = random_checkpoint(TINY)
+    checkpoint = attentive()
     images = [phantom(seed) for seed in range(18)]
     probe = load_checkpoint(checkpoint).generate_many(images, max_tokens=14)
     # Swap the end token with one that the reports reach at many different positions.

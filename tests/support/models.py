@@ -4,9 +4,13 @@ import json
 import numpy as np
 import safetensors
 import safetensors.numpy
+import torch
 
 from ratchet_trt.convert import Architecture, Checkpoint, Tokenizer, random_checkpoint
 from ratchet_trt.convert.model_file import save_sealed
+from ratchet_trt.convert.networks import Ratchet
+
+from .images import phantom
 
 TINY = Architecture(
     image_size=64,
@@ -54,6 +58,22 @@ ODD_SIZES = {
     ),
     "one of each": tiny_with(image_size=33, resize="area", blocks=(1,), layers=1),
 }
+
+
+@torch.no_grad()
+def attentive():
+    """A random model whose text depends on the image: plain random features hardly vary."""
+    checkpoint = random_checkpoint(TINY)
+    network, weights = Ratchet.from_checkpoint(checkpoint), checkpoint.weights
+    images = torch.tensor(np.array([phantom(seed, 64, 64) for seed in range(8)]))[:, None] / 255
+    projected = network.projection(network.encoder(images).relu().flatten(2).mT).flatten(0, 1)
+    mean, deviation = projected.mean(0).numpy(), projected.std(0).numpy()
+    weights["projection.weight"] /= deviation[:, None]
+    weights["projection.bias"][:] = (weights["projection.bias"] - mean) / deviation
+    for name, weight in weights.items():
+        if name.endswith(("cross_attention.query.weight", "cross_attention.output.weight")):
+            weight *= 3
+    return checkpoint
 
 
 def scripted(pieces, **changes):

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 
 from .. import _engine
-from .._extras import require_extra
 from ..convert import PUBLISHED
 from ..errors import ModelError
 from ..gpu import Device

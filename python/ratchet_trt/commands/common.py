@@ -80,7 +80,7 @@ def reporting() -> Iterator[None]:
             yield
     except BrokenPipeError:
         raise  # Typer ends quietly
-    except (RatchetError, OSError, ModuleNotFoundError, ValueError) as error:
+    except (RatchetError, OSError, ValueError) as error:
         complain(f"error: {error}")
         raise typer.Exit(2 if isinstance(error, ValueError) else 1) from None
     finally:

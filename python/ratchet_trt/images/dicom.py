@@ -51,7 +51,7 @@ def from_dataset(dataset: Dataset) -> Pixels:
         # An image has millions of pixels but few values, so transform each value once.
         table = _displayed(np.arange(int(low), int(high) + 1).astype(stored.dtype), dataset)
         table = np.roll(np.pad(table, (0, 2**16 - len(table))), int(low))  # negatives wrap round
-        return table[stored]
+        return np.asarray(table[stored])
 
 
 @contextlib.contextmanager
