@@ -35,6 +35,8 @@ def write_model(
         )
     arch, path = checkpoint.architecture, Path(output)
     try:
+        if _holds_something_else(path):
+            raise ModelError("another kind of file is there already. Name the output *.ratchet.")
         config, tensors = lower(checkpoint)
         metadata = {
             "format_version": str(_engine.FORMAT_VERSION),
@@ -51,6 +53,17 @@ def write_model(
         raise ModelError(f"{path}: not written: {error}") from None
     except OSError as error:
         raise ModelError(f"{path}: cannot be written: {error.strerror}.") from None
+
+
+def _holds_something_else(path: Path) -> bool:
+    """Keeps a slip of the hand from replacing a checkpoint."""
+    if path.suffix == ".ratchet" or not path.exists() or path.stat().st_size == 0:
+        return False
+    try:
+        _engine.check_file(path)
+    except ModelError:
+        return True
+    return False
 
 
 def save_sealed(tensors: Weights, metadata: dict[str, str], path: Path) -> None:

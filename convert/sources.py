@@ -43,7 +43,7 @@ def read_checkpoint(
     file: File = path
     try:
         with contextlib.ExitStack() as stack:
-            file = _locate(path.absolute(), stack)
+            file = _locate(Path(os.path.normpath(path.absolute())), stack)
             variant = _read_weights(file)
             if variant.name == "tf2020":
                 variant = _with_hparams(variant, file, heads)
@@ -151,8 +151,9 @@ def _with_hparams(variant: Variant, weights: File, given_heads: int | None) -> V
     heads = hparams.get("n_head", _AUTHORS_DEFAULT_HEADS)
     if not isinstance(heads, int):
         raise ModelError(f"n_head in {file} must be a whole number, but is {heads!r}.")
-    width = len(variant.weights.get("projection.bias", ()))
-    if "n_head" not in hparams or hparams.get("d_model", width) != width:
+    sizes = measure(variant.weights, variant.conventions, heads=1)
+    actual = {"d_model": sizes.width, "n_layer": sizes.layers, "dff": sizes.ffn_width}
+    if "n_head" not in hparams or any(hparams.get(key, n) != n for key, n in actual.items()):
         _log.warning(
             "No model/hparams.json describes this checkpoint, so it is taken to have %d heads. "
             "If it was trained with another number, its reports will be wrong: give --heads.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from ..errors import ModelError
 from .architecture import ARCHITECTURE_KEY, PUBLISHED, Architecture
 from .checkpoint import Weights
 
+_log = logging.getLogger(__name__)
 _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _TENSORFLOW_PARTS = {
     "kernel": "weight",
@@ -119,11 +121,16 @@ def _ours(saved: dict[str, Any]) -> Variant:
     _require_decoder_layers(saved, "Save the whole network's state dict.")
     described = saved.pop(ARCHITECTURE_KEY, None)
     if described is None:
+        _log.warning(
+            "The state dict has no '%s', so the paper's image size, resizing, epsilons and "
+            "activations are assumed. If it was trained with others, its reports will be wrong.",
+            ARCHITECTURE_KEY,
+        )
         return Variant("ratchet_trt", saved, Architecture(), None)
     try:
-        architecture = Architecture.from_json(described.tobytes())
+        architecture = Architecture.from_json(described.astype(np.uint8).tobytes())
     except (ValueError, TypeError, KeyError) as error:
-        raise ModelError(f"its '{ARCHITECTURE_KEY}' cannot be read: {error!r}.") from None
+        raise ModelError(f"its '{ARCHITECTURE_KEY}' cannot be read: {error}.") from None
     return Variant("ratchet_trt", saved, architecture, architecture.heads)
 
 

@@ -14,10 +14,9 @@ inline void set_python_error(const char* name, const std::exception& error) {
   pybind11::set_error(pybind11::module_::import("ratchet_trt.errors").attr(name), message);
 }
 
-inline void translate_error(
-    std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+inline void translate_error(std::exception_ptr thrown) {
   try {
-    std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const ImageError& error) {
     set_python_error("ImageError", error);
   } catch (const ModelError& error) {

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -55,6 +56,15 @@ def test_one_bad_image_does_not_stop_a_folder(generate, images, tiny, tmp_path):
     assert "draft" in first["notice"]
     assert "a.15.png: is not an image" in bad["error"]
     assert bad["error"] in err
+
+
+def test_odd_entries_do_not_stop_a_folder(generate, images, tmp_path):
+    os.mkfifo(tmp_path / "in/pipe")
+    (tmp_path / "in/loop").symlink_to("loop")
+    (tmp_path / "in/up").symlink_to("..")
+    _, err = generate("in", "-o", "out", status=1)
+    assert len(list((tmp_path / "out").rglob("*.txt"))) == 3
+    assert all(message in err for message in ("pipe: skipped", "up: skipped", "loop: cannot be"))
 
 
 def test_distinct_inputs_get_distinct_outputs(generate, images, tiny, tmp_path):

@@ -75,13 +75,13 @@ def test_a_training_scripts_nesting_and_layouts(state, tiny_checkpoint, tmp_path
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 @pytest.mark.parametrize("save", [torch.save, safetensors.torch.save_file])
 def test_other_float_types(state, tmp_path, save, dtype):
-    state = {name: t.to(dtype) if t.is_floating_point() else t for name, t in state.items()}
+    state = {name: t.to(dtype) for name, t in state.items()}
     save(state, tmp_path / "weights.pt")
     weight = read_checkpoint(tmp_path).weights["projection.weight"]
     assert np.array_equal(weight, state["projection.weight"].float())
 
 
-def test_heads_must_be_known_and_agree(state, tmp_path):
+def test_heads_must_be_known_and_agree(state, tmp_path, caplog):
     torch.save(state, tmp_path / "weights.pt")
     with pytest.raises(ModelError, match="has 4 attention heads, but --heads says 2"):
         read_checkpoint(tmp_path, heads=2)
@@ -92,6 +92,7 @@ def test_heads_must_be_known_and_agree(state, tmp_path):
     with pytest.raises(ModelError, match="cannot be split into 5 heads"):
         read_checkpoint(tmp_path, heads=5)
     assert read_checkpoint(tmp_path, heads=2).architecture.head_width == 16
+    assert "are assumed" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -203,9 +204,26 @@ def test_a_guessed_head_count_is_a_warning(checkout, caplog):
     folder, _ = checkout
     assert read_checkpoint(folder, heads=4).architecture.heads == 4
     assert "--heads" not in caplog.text
-    (folder / "model/hparams.json").write_text(json.dumps({"dff": 48}))
-    assert read_checkpoint(folder).architecture.heads == 8
-    assert "--heads" in caplog.text
+    for hparams, heads in (({"dff": 48}, 8), ({"n_head": 2, "n_layer": 6}, 2)):
+        caplog.clear()
+        (folder / "model/hparams.json").write_text(json.dumps(hparams))
+        assert read_checkpoint(folder).architecture.heads == heads
+        assert "--heads" in caplog.text
+
+
+def test_dots_in_a_path_do_not_lead_into_another_checkout(checkout, tmp_path, monkeypatch):
+    other = random_checkpoint(tiny_with(image_size=224, vocabulary_size=290))
+    save_tf2020(other, tmp_path / "other/ckpt-1")
+    save_tokenizer(other.tokenizer, tmp_path / "other")
+    monkeypatch.chdir(checkout[0])
+    assert_same(read_checkpoint("../other", heads=4), other)
+
+
+def test_the_output_never_replaces_a_checkpoint(checkout):
+    shard = checkout[0] / "checkpoints/train0/ckpt-7.data-00000-of-00002"
+    with pytest.raises(ModelError, match="another kind of file"):
+        convert(checkout[0], shard)
+    assert_same(read_checkpoint(checkout[0]), checkout[1])
 
 
 @pytest.mark.parametrize("name", ["ckpt-7.index", "ckpt-7.data-00001-of-00002"])

@@ -181,8 +181,9 @@ def test_a_bad_option_is_refused_at_the_call(tiny, options):
 
 
 def test_other_bad_arguments(tiny):
-    with pytest.raises(ValueError, match="use generate"):
-        tiny.generate_many("chest.png")
+    for image in ("chest.png", phantom(), np.dstack([phantom()] * 3)):
+        with pytest.raises(ValueError, match="use generate"):
+            tiny.generate_many(image)
     with pytest.raises(ValueError, match="errors must be"):
         tiny.generate_many([], errors="ignore")
     with pytest.raises(ValueError, match="0 to 299"):

@@ -1,3 +1,4 @@
+import gzip
 import io
 import struct
 import zlib
@@ -28,6 +29,21 @@ def rotated_by_exif(format):
     exif = Image.Exif()
     exif[0x0112] = 6
     return encoded(np.rot90(GREY), format, exif=exif)
+
+
+def white_is_zero(tiff):
+    entry = struct.pack("<HHI", 262, 3, 1)
+    return tiff.replace(entry + b"\1", entry + b"\0")
+
+
+def deep_grey_alpha_png(values):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    rows = np.stack([values, np.full_like(values, 65535)], axis=2).astype(">u2")
+    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[::-1], 16, 4, 0, 0, 0)
+    data = b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
+    return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(data) + chunk(b"IEND")
 
 
 def compressed(syntax):
@@ -64,7 +80,9 @@ SAME_PICTURE = {
     "rgba": lambda: encoded(Image.fromarray(GREY).convert("RGBA")),
     "cmyk tiff": lambda: encoded(Image.fromarray(GREY).convert("CMYK"), "TIFF"),
     "float tiff": lambda: encoded(GREY.astype(np.float32) * 3, "TIFF"),
+    "white is zero": lambda: white_is_zero(encoded(~(GREY.astype(np.uint16) * 257), "TIFF")),
     "bmp": lambda: encoded(GREY, "BMP"),
+    "16-bit alpha": lambda: deep_grey_alpha_png(GREY.astype(np.uint16) * 257),
     "palette": shuffled_palette,
     "rotated png": lambda: rotated_by_exif("PNG"),
     "rotated tiff": lambda: rotated_by_exif("TIFF"),
@@ -114,6 +132,12 @@ def test_lossy_jpeg(syntax):
     )
 
 
+def test_a_rotated_tiff_that_pillow_opened_by_name(tmp_path):
+    (tmp_path / "chest.tif").write_bytes(rotated_by_exif("TIFF"))
+    with Image.open(tmp_path / "chest.tif") as picture:
+        assert_allclose(read_image(picture), GREY / 255, atol=1e-6)
+
+
 def test_colours_mix_as_in_the_authors_program():
     colours = np.uint8([[[255, 0, 0], [0, 255, 0], [0, 0, 255], [9, 9, 9], [255, 255, 255]]] * 5)
     assert_allclose(read_image(colours)[0] * 255, [76, 149, 29, 9, 255], atol=1e-4)
@@ -144,6 +168,10 @@ BAD_FILES = {
     "text": (lambda: b"This is no radiograph.", "is not an image"),
     "blank": (lambda: encoded(np.full((9, 9), 7, np.uint8)), "is blank"),
     "cut png": (lambda: encoded(GREY)[:900], "cut off"),
+    "zeroed png": (lambda: encoded(GREY)[:900] + bytes(9000), "damaged"),
+    "12 bits with alpha": (lambda: deep_grey_alpha_png(TWELVE_BIT), "nearly black"),
+    "wrong width": (lambda: dicom_bytes(dicom(GREY, Columns=69)), "more pixel data"),
+    "high bits": (lambda: dicom_bytes(dicom(TWELVE_BIT, bits=12, HighBit=15)), "retired"),
     "cut jpeg": (lambda: encoded(GREY, "JPEG")[:700], "cut off"),
     "cut dicom": (lambda: dicom_bytes(dicom(GREY))[:-900], "cut off"),
     "cut jpeg 2000": (lambda: compressed(uid.JPEG2000Lossless)[:-900], "cut off"),
@@ -175,6 +203,7 @@ def test_a_bad_file_is_named_with_its_cause(kind, tmp_path):
     [
         ("no/such/file.png", "No such file"),
         (".", "is a folder"),
+        (gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(b"cut")[:-9])), "cannot be read"),
         (None, "not an image"),
         (GREY * 1.0, "ambiguous"),
         (np.full((9, 9), np.nan), "NaN"),

@@ -95,7 +95,7 @@ def _on_tensorrt(
 def find_model(model: str | os.PathLike[str]) -> Path:
     """The file that a path or a bundled model's name stands for."""
     if model not in BUNDLED:
-        if not Path(model).exists():
+        if not os.path.exists(model):
             raise ModelError(
                 f"{os.fspath(model)}: there is no such file. Give the path of a .ratchet file, "
                 f"or a bundled model's name: {', '.join(BUNDLED)}."

@@ -30,7 +30,7 @@ struct Machine {
   std::mutex mutex;
   std::vector<Fiber> fibers = std::vector<Fiber>(1024);
   ucontext_t scheduler{};
-  const std::function<void()>* kernel = nullptr;
+  std::function<void()> kernel;
   bool reversed = false;
 };
 
@@ -47,7 +47,7 @@ void suspend(State state) {
 }
 
 void start_fiber() {
-  (*machine().kernel)();
+  machine().kernel();
   suspend(State::kReturned);
 }
 
@@ -112,7 +112,7 @@ uint32_t emulator::shuffle_down(unsigned mask, uint32_t value, unsigned distance
 
 bool emulator::run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
   const std::scoped_lock lock(machine().mutex);
-  machine().kernel = &kernel;
+  machine().kernel = kernel;
   machine().reversed = !machine().reversed;
   for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
     if (!run_block(std::span(machine().fibers).first(threads))) return false;

@@ -10,7 +10,8 @@
 #include <cstdint>
 #include <functional>
 
-#define CUDART_VERSION 12060  // NOLINT(modernize-macro-to-enum)
+// NOLINTBEGIN(bugprone-reserved-identifier, performance-enum-size, readability-identifier-naming)
+#define CUDART_VERSION 12060
 #define __global__
 #define __device__
 #define __launch_bounds__(threads)
@@ -138,3 +139,4 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
     return emulator::run_grid(launch.gridDim.x, launch.blockDim.x, [&] { kernel(argument); });
   });
 }
+// NOLINTEND(bugprone-reserved-identifier, performance-enum-size, readability-identifier-naming)

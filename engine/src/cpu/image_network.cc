@@ -30,6 +30,14 @@ const float* pixel_at(const float* buffer, const BufferShape& shape, int row, in
   return buffer + (static_cast<ptrdiff_t>(row) * shape.columns + column) * shape.channels;
 }
 
+void keep_larger(const float* values, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = out[i] > values[i] ? out[i] : values[i];
+}
+
+void add_scaled(const float* values, float scale, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] += values[i] * scale;
+}
+
 // The values that a narrower precision gives a convolution, widened again.
 PackedMatrix pack_convolution(Linear linear, Precision precision, Arena& arena) {
   std::vector<Half> rounded;
@@ -159,11 +167,7 @@ void ImageNetwork::pool(const Layer& layer, const State& state, Slice slice) con
     for (int y = ys.origin + ys.taps.begin; y < ys.origin + ys.taps.end; ++y) {
       for (int x = xs.origin + xs.taps.begin; x < xs.origin + xs.taps.end; ++x) {
         read_pixel(layer, pixel_at(state.buffers[step.source], layer.source, y, x), tap);
-        if (is_max) {
-          for (int c = 0; c < channels; ++c) out[c] = out[c] > tap[c] ? out[c] : tap[c];
-        } else {
-          for (int c = 0; c < channels; ++c) out[c] += tap[c] * share;
-        }
+        is_max ? keep_larger(tap, channels, out) : add_scaled(tap, share, channels, out);
       }
     }
   }

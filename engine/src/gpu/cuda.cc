@@ -57,7 +57,7 @@ void check(cudaError_t status, std::string_view action) {
   fail<BackendError>("cannot ", action, ": ", cudaGetErrorString(status), ". ", advice_for(status));
 }
 
-DeviceScope::DeviceScope(int device) {
+DeviceScope::DeviceScope(int device) : restore_(context_api().set_current) {
   if (context_api().depth != fork_depth()) {
     fail<BackendError>("CUDA does not survive a fork. Start the process with the 'spawn' method, ",
                        "load the model only after forking, or use backend 'cpu'.");
@@ -66,7 +66,7 @@ DeviceScope::DeviceScope(int device) {
   check(cudaSetDevice(device), "select the GPU");
 }
 
-DeviceScope::~DeviceScope() { context_api().set_current(previous_); }
+DeviceScope::~DeviceScope() { restore_(previous_); }
 
 Stream new_stream() {
   cudaStream_t stream = nullptr;

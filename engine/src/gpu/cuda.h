@@ -23,6 +23,7 @@ class DeviceScope {
   ~DeviceScope();
 
  private:
+  int (*restore_)(void* context);
   void* previous_ = nullptr;
 };
 

@@ -97,20 +97,21 @@ def _save(text: str, target: Path) -> bool:
 
 
 def _find_files(inputs: list[Path], output: Path | None) -> tuple[dict[Path, Path], int]:
-    """Each file with its path below the inputs' common folder, and the inputs that have none.
+    """Each file with its path below the inputs' common folder, and how many inputs gave none.
 
     That path is the same only for the same file, so no report can overwrite another's.
     """
     files: dict[Path, Path] = {}
     failures = 0
-    folders = (path if path.is_dir() else path.parent for path in inputs)
-    root = os.path.commonpath([folder.resolve() for folder in folders])
+    root = os.path.commonpath(
+        [_real(path if os.path.isdir(path) else path.parent) for path in inputs]
+    )
     for path in inputs:
-        found = list(_walk(path, output)) if path.is_dir() else [path]
+        found = list(_walk(path, output)) if os.path.isdir(path) else [path]
         if not found:
             complain(f"error: {path}: the folder holds no files.")
             failures += 1
-        files |= {file: (file.parent.resolve() / file.name).relative_to(root) for file in found}
+        files |= {file: (_real(file.parent) / file.name).relative_to(root) for file in found}
     return files, failures
 
 
@@ -122,8 +123,14 @@ def _walk(folder: Path, output: Path | None) -> Iterator[Path]:
         yield folder
         return
     for entry in entries:
-        is_output = output is not None and entry.resolve().is_relative_to(output.resolve())
-        if entry.is_dir() and not entry.is_symlink():
+        is_output = output is not None and _real(entry).is_relative_to(_real(output))
+        if os.path.isdir(entry) and not entry.is_symlink():
             yield from _walk(entry, output)
+        elif os.path.exists(entry) and not entry.is_file():
+            complain(f"warning: {entry}: skipped, since it is a link to a folder or not a file.")
         elif not (is_output and entry.suffix in (".txt", ".json")):
             yield entry
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

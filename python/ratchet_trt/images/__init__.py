@@ -44,15 +44,17 @@ def describe(source: object) -> str:
     """What to call an input in a message. Never its content, which may identify a patient."""
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)
-    name = getattr(source, "filename", None) or getattr(source, "name", None)
+    name = getattr(source, "name", None) or getattr(source, "filename", None)
     return name if isinstance(name, str) else f"the given {type(source).__name__}"
 
 
 def is_single_image(source: object) -> bool:
     """Whether this is one image, though it may be iterable."""
+    shape = getattr(source, "shape", ())
     return (
         isinstance(source, str | os.PathLike | bytes | bytearray | memoryview)
-        or getattr(source, "ndim", None) == 2
+        or len(shape) == 2
+        or (len(shape) == 3 and shape[2] <= 4)
         or _is_instance(source, "PIL.Image", "Image")
         or _is_instance(source, "pydicom", "Dataset")
     )
@@ -84,7 +86,11 @@ def _read(source: Any) -> Pixels:
     if hasattr(source, "__array__"):
         return from_array(np.asarray(source))
     if hasattr(source, "read") and not isinstance(source, io.TextIOBase):
-        return _read_file(io.BytesIO(source.read()))
+        try:
+            data = source.read()
+        except (OSError, ValueError, EOFError) as error:
+            raise ImageError(f"cannot be read: {error}") from None
+        return _read_file(io.BytesIO(data))
     raise ImageError(
         "is not an image. Give a path, bytes, a binary stream, a PIL image, an array or a Dataset."
     )

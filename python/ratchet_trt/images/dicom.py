@@ -17,6 +17,7 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import get_frame
 from pydicom.multival import MultiValue
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, pixel_array
+from pydicom.pixels.utils import get_expected_length
 
 from ..errors import ImageError
 from .arrays import Pixels, check_size, from_array, full_scale, scaled, value_range
@@ -80,7 +81,9 @@ def _stored_values(dataset: Dataset) -> NDArray[Any]:
             uid.ExplicitVRBigEndian if little_endian is False else uid.ExplicitVRLittleEndian
         )
     syntax = dataset.file_meta.TransferSyntaxUID
-    if syntax.is_compressed and syntax != uid.RLELossless:
+    if not syntax.is_compressed:
+        _check_layout(dataset)
+    elif syntax != uid.RLELossless:
         _check_jpeg(get_frame(dataset.PixelData, 0, number_of_frames=1), dataset)
     if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1):
         stored = decode_in_helper(dataset)
@@ -88,8 +91,22 @@ def _stored_values(dataset: Dataset) -> NDArray[Any]:
         decoder = _decoder_for(syntax, dataset.get("BitsStored", 0))
         stored = pixel_array(dataset, decoding_plugin=decoder)
     if stored.shape[:2] != (dataset.Rows, dataset.Columns):
-        raise ImageError("holds more pixel data than its header describes.")
+        raise ImageError("holds more frames than its header describes.")
     return stored
+
+
+def _check_layout(dataset: Dataset) -> None:
+    """pydicom would read these as a sheared or a scrambled picture."""
+    if "PixelData" not in dataset:
+        return
+    # Writers pad by a few bytes. A wrong width is out by at least one for each row.
+    if len(dataset.PixelData) - get_expected_length(dataset) >= max(dataset.Rows, 2):
+        raise ImageError("holds more pixel data than its header describes.")
+    if dataset.get("HighBit", 0) not in (None, *range(dataset.BitsStored)):
+        raise ImageError(
+            f"keeps {dataset.BitsStored} bits below bit {dataset.HighBit}, a layout that DICOM has "
+            "retired. Export it again."
+        )
 
 
 def _check_jpeg(stream: bytes, dataset: Dataset) -> None:

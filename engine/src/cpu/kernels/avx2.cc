@@ -38,6 +38,6 @@ struct Avx2 {
 
 }  // namespace
 
-const Kernels kAvx2Kernels = make_kernels<Avx2>("avx2");
+constexpr Kernels kAvx2Kernels = make_kernels<Avx2>("avx2");
 
 }  // namespace ratchet::cpu

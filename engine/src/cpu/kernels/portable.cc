@@ -36,6 +36,6 @@ struct Portable {
 
 }  // namespace
 
-const Kernels kPortableKernels = make_kernels<Portable>("portable");
+constexpr Kernels kPortableKernels = make_kernels<Portable>("portable");
 
 }  // namespace ratchet::cpu

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 
 namespace ratchet::cpu {
 
@@ -67,10 +68,14 @@ struct VectorOps {
   static Floats exp(Floats x) {
     constexpr float kLeast = -69.0F;
     const Floats clamped = max(splat(kLeast), x);
-    const Floats shifted = Isa::multiply_add(clamped, splat(0x1.715476p0F), splat(kRounder));
+    const Floats shifted =
+        Isa::multiply_add(clamped, splat(std::numbers::log2e_v<float>), splat(kRounder));
     const Floats n = shifted - kRounder;
-    Floats r = Isa::multiply_add(n, splat(-0x1.62e4p-1F), clamped);  // ln 2, in two parts
-    r = Isa::multiply_add(n, splat(-0x1.7f7d1cp-20F), r);
+    // ln 2 in two parts, the first so short that its product with n is exact.
+    constexpr float kLn2High = 89.0F / 128;
+    constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+    Floats r = Isa::multiply_add(n, splat(-kLn2High), clamped);
+    r = Isa::multiply_add(n, splat(-kLn2Low), r);
 
     constexpr float kTaylor[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
     Floats series = splat(1.0F / 5040);
