@@ -144,6 +144,7 @@ void bind_model(py::module_& module) {
       }))
       .def_property_readonly("precision", &Model::precision)
       .def_property_readonly("threads", &Model::threads)
+      .def_property_readonly("execution", &Model::execution)
       .def_property_readonly("card", &Model::card)
       .def_property_readonly("attention_shape",
                              [](const Model& model) {

@@ -24,12 +24,12 @@ _log = logging.getLogger(__name__)
 _BATCH = 32
 _TAGS = 24
 # Next-token loss alone teaches one normal report for every image. Three things push back: the
-# memory must also predict the study's tags, abnormal studies come up more often, and some of the
-# preceding words are hidden, so that the image is the better clue.
+# memory must also predict the study's tags, reports that open with a stock phrase come up less
+# often, and some of the preceding words are hidden, so that the image is the better clue.
 _TAG_LOSS_WEIGHT = 2.0
-_ABNORMAL_WEIGHT = 2.0
+_OPENING_TOKENS, _RARITY_POWER = 12, 0.75
 _HIDDEN_WORD_SHARE = 0.1
-_FEATURE_DROPOUT = 0.2
+_FEATURE_DROPOUT = 0.1
 
 
 @torch.no_grad()
@@ -61,7 +61,8 @@ def train_decoder(
     counts = Counter(tag for study in studies for tag in sorted(study.tags))
     tags = [tag for tag, _ in counts.most_common(_TAGS)]
     labels = torch.tensor([[float(tag in study.tags) for tag in tags] for study in studies])
-    weights = [1.0 if "normal" in study.tags else _ABNORMAL_WEIGHT for study in studies]
+    openings = Counter(tuple(report[:_OPENING_TOKENS]) for report in reports)
+    weights = [openings[tuple(report[:_OPENING_TOKENS])] ** -_RARITY_POWER for report in reports]
     sequences = [torch.tensor([START_TOKEN, *report, END_TOKEN]) for report in reports]
     tagger = nn.Linear(network.arch.width, len(tags))
     trained = nn.ModuleList([network.projection, network.decoder, tagger]).train()

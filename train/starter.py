@@ -42,7 +42,7 @@ class Recipe:
     distillation: Schedule = Schedule(2200, 2e-3)  # noqa: RUF009
     variations: int = 3
     dropout: float = 0.1
-    decoder: Schedule = Schedule(1500, 1.5e-3, weight_decay=0.05)  # noqa: RUF009
+    decoder: Schedule = Schedule(2000, 1.5e-3, weight_decay=0.05)  # noqa: RUF009
     longest_report: int = 120  # tokens; longer ones would teach the model to run into the limit
 
 

@@ -73,6 +73,8 @@ def write_onnx(model: Path, precision: str, folder: Path) -> None:
 def build_engines(
     model: Path, fingerprint: Fingerprint, library: Library, progress: Progress
 ) -> dict[str, bytes]:
+    if library.is_rtx and (fingerprint.architecture, fingerprint.precision) == (75, "fp32"):
+        raise BackendError("tensorrt_rtx has no fp32 for sm_75. Use fp16, or install tensorrt.")
     engines: dict[str, bytes] = {}
     for name, graph in graphs_of(model, fingerprint.precision):
         _log.info("Building the %s engine (%d of %d).", name, len(engines) + 1, len(NETWORKS))

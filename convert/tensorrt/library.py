@@ -8,6 +8,7 @@ import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import distributions
 from typing import Any
 
 from ...errors import BackendError
@@ -16,8 +17,8 @@ _log = logging.getLogger(__name__)
 # In order of preference: the RTX licence disclaims use in medical equipment.
 _OLDEST = {"tensorrt": (10, 3), "tensorrt_rtx": (1, 2)}
 _INSTALL = (
-    "In a checkout of ratchet_trt, run: pip install '.[tensorrt]' (or '.[tensorrt-rtx]' for a "
-    "GeForce or RTX card). On a Jetson, JetPack has it: use an environment with system packages."
+    "In a checkout of ratchet_trt, run: pip install '.[tensorrt]' ('.[tensorrt-cu12]' with a "
+    "CUDA 12 driver). On a Jetson, JetPack has it: use an environment with system packages."
 )
 
 # What `tensorrt` has measured in this process, by architecture. It shortens later builds.
@@ -42,10 +43,6 @@ class Library:
     @property
     def logger(self) -> Any:
         return _logger_for(self.module)
-
-    def builds_for(self, architecture: int) -> bool:
-        """Whether it can build for that architecture with no GPU present."""
-        return self.is_rtx and hasattr(self.module.ComputeCapability, f"SM{architecture}")
 
     def failure(self, what: str, advice: str) -> BackendError:
         """An error that quotes the reasons that TensorRT gave only to its logger."""
@@ -87,11 +84,18 @@ class Library:
         return bytes(engine)
 
 
-def find_library(architecture: int, *, without_device: bool = False) -> Library:
-    """The installed TensorRT that serves an architecture, such as 86. Raises BackendError."""
+def find_library(architecture: int, driver: str | None) -> Library:
+    """The installed TensorRT that serves an architecture, such as 86. Raises BackendError.
+
+    `driver` is the CUDA version that the driver supports, or None to build with no GPU.
+    """
     objections = []
-    for name, oldest in _OLDEST.items():
-        if without_device and name == "tensorrt":
+    for name in _OLDEST if driver else ("tensorrt_rtx",):
+        if driver and driver.startswith("12.") and _is_only_for_cuda_13(name):
+            objections.append(
+                f"{name} is installed for CUDA 13, but the driver supports {driver}. Upgrade the "
+                f"driver, or uninstall it and run: pip install '.[{name.replace('_', '-')}-cu12]'"
+            )
             continue
         try:
             library = Library(name, importlib.import_module(name))
@@ -99,20 +103,27 @@ def find_library(architecture: int, *, without_device: bool = False) -> Library:
             if getattr(error, "name", None) != name:
                 objections.append(f"{name} is installed, but does not load ({error}).")
             continue
-        if tuple(map(int, re.findall(r"\d+", library.version)[:2])) < oldest:
-            needed = ".".join(map(str, oldest))
+        if tuple(map(int, re.findall(r"\d+", library.version)[:2])) < _OLDEST[name]:
+            needed = ".".join(map(str, _OLDEST[name]))
             objections.append(f"{name} {library.version} is too old: upgrade to {needed} or later.")
-        elif library.is_rtx and not library.builds_for(architecture):
+        elif library.is_rtx and not hasattr(library.module.ComputeCapability, f"SM{architecture}"):
             objections.append(
                 f"{name} does not serve sm_{architecture}. Build on that GPU itself, with tensorrt."
             )
         else:
             return library
-    if without_device:
-        missing = "building without a GPU needs tensorrt_rtx. Run: pip install '.[tensorrt-rtx]'"
-    else:
+    if driver:
         missing = f"TensorRT is not installed. {_INSTALL}"
+    else:
+        missing = "building without a GPU needs tensorrt_rtx. Run: pip install '.[tensorrt-rtx]'"
     raise BackendError(" ".join(objections) or missing)
+
+
+def _is_only_for_cuda_13(name: str) -> bool:
+    def has_libraries(cuda: int) -> bool:
+        return any(distributions(name=f"{name}_cu{cuda}_libs"))
+
+    return has_libraries(13) and not has_libraries(12)
 
 
 @functools.cache

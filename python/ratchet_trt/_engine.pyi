@@ -68,6 +68,7 @@ class Model:
     precision: Precision
     threads: int
     card: str
+    execution: str
     attention_shape: tuple[int, int, int]
 
     def __init__(

@@ -40,6 +40,7 @@ class Model:
         self._attention_shape = engine.attention_shape
         self.backend: str = backend
         self.precision: str = engine.precision.name
+        self.execution: str = engine.execution
         self.threads: int = engine.threads
         self.card: dict[str, Any] = json.loads(engine.card)
 

@@ -27,7 +27,7 @@ NETWORKS = ("encoder", "step-1", "step-16")
 @pytest.fixture(scope="module")
 def rtx():
     try:
-        return find_library(86, without_device=True)
+        return find_library(86, driver=None)
     except BackendError as error:
         unavailable(str(error))
 
@@ -64,6 +64,7 @@ def test_rtx_builds_each_variant_from_its_checkpoint(rtx, case, checkouts, preci
     ("options", "status", "message"),
     [
         (["--arch", "sm_90"], 1, "Build on that GPU itself"),
+        (["--arch", "sm_75", "--precision", "fp32"], 1, "Use fp16"),
         (["--arch", "ampere"], 2, "must look like sm_86"),
         (["--arch", "sm_86", "--precision", "int8"], 1, "not int8"),
     ],

@@ -13,7 +13,7 @@ import pytest
 import ratchet_trt
 from ratchet_trt import BackendError, ImageError, gpu
 from ratchet_trt.convert import random_checkpoint
-from ratchet_trt.convert.tensorrt import engines
+from ratchet_trt.convert.tensorrt import engines, library
 from ratchet_trt.gpu.engines import BoundEngine
 from support import emulator, fake_tensorrt
 from support.images import phantom
@@ -63,6 +63,7 @@ def test_plain_enqueues_where_capture_fails(load, tiny, monkeypatch, how):
     monkeypatch.setattr(BoundEngine, "enqueue", uncapturable)
     monkeypatch.setattr(BoundEngine, "can_capture", lambda *_: how != "says so")
     model = load()
+    assert model.execution == "plain enqueues"
     emulator.variable("graph_launches").value = 0
     assert (
         model.generate(phantom(), max_tokens=9).text == tiny.generate(phantom(), max_tokens=9).text
@@ -149,11 +150,11 @@ def test_no_memory_left_and_none_leaked(load):
         load()
     model = load()
     with emulator.setting(limit, in_use.value):
-        stream = model.stream(phantom())
+        streams = [model.stream(phantom()) for _ in range(2)]
         for _ in range(3):  # more often than there are turns, so a lost turn would hang
             with pytest.raises(BackendError, match=r"out of memory.*Free some"):
                 model.generate(phantom())
-        del stream
+        del streams
         assert model.generate(phantom(), max_tokens=2).tokens
     model.close()
     assert in_use.value == before
@@ -161,6 +162,10 @@ def test_no_memory_left_and_none_leaked(load):
 
 def test_missing_or_old_software(load, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorrt_rtx", None)
+    monkeypatch.setattr(library, "distributions", lambda name: ["cu13" in name])
+    with pytest.raises(BackendError, match=r"driver supports 12\.6.*tensorrt-cu12"):
+        load()
+    monkeypatch.setattr(library, "distributions", lambda name: [])
     monkeypatch.setattr(fake_tensorrt, "__version__", "8.6.1")
     with pytest.raises(BackendError, match=r"8\.6\.1 is too old: upgrade to 10\.3"):
         load()
@@ -205,6 +210,7 @@ def test_the_callers_context_is_left_as_it_was(load):
             model.generate(phantom(), max_tokens=2)
             model.close()
             assert emulator.current_device().value == 1
+    assert fake_tensorrt.calls.destroyed_on[-1] == 2
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

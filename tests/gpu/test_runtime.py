@@ -116,6 +116,7 @@ def test_an_image_on_the_device(platform, model):
 
 
 def test_verify(model):
+    assert model.execution == "CUDA graphs"
     agreement = model.verify(tokens=12)
     assert agreement.passed
     assert agreement.tokens == 36

@@ -12,7 +12,7 @@ from . import emulator
 
 __version__ = "10.3.0"
 
-calls = SimpleNamespace(builds=0, enqueues=0)
+calls = SimpleNamespace(builds=0, enqueues=0, destroyed_on=[])
 
 DataType = enum.Enum("DataType", ["FLOAT", "HALF", "INT32"])
 BuilderFlag = enum.IntEnum("BuilderFlag", ["TF32"])
@@ -81,6 +81,9 @@ class Builder:
 class Runtime:
     def __init__(self, logger):
         _require_device()
+
+    def __del__(self):
+        calls.destroyed_on.append(emulator.current_device().value)
 
     def deserialize_cuda_engine(self, serialized_engine):
         return ICudaEngine(serialized_engine)

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from ratchet_trt.convert.tensorrt import library
 from ratchet_trt.gpu.engines import Engines
 
 from . import emulator, fake_tensorrt
@@ -25,8 +26,11 @@ def platform(name, cache):
             patch.setitem(sys.modules, "ratchet_trt._gpu", emulator.module())
         if networks == "onnxruntime":
             patch.setitem(sys.modules, "tensorrt", fake_tensorrt)
+            patch.setattr(library, "distributions", lambda name: [])
         elif networks == "pytorch":
             emulated = hardware == "emulator"
+            # The runtime's graphs point into PyTorch's cache of freed temporaries.
+            patch.setattr("torch.cuda.empty_cache", lambda: None)
             patch.setattr(Engines, "open", lambda *a: PyTorchEngines(*a[:3], emulated))
         elif not any(map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))):
             pytest.skip("TensorRT is not installed.")  # the one skip that `make test-gpu` allows

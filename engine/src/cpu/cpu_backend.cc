@@ -14,6 +14,7 @@ class CpuSession final : public Session {
   CpuSession(const Config& config, const Context& context, const ImageNetwork& encoder,
              const Decoder& decoder)
       : Session(config),
+        context_(context),
         encoder_(encoder),
         encoder_state_(encoder.new_state(arena_)),
         decoder_state_(context, decoder, config) {}
@@ -26,8 +27,11 @@ class CpuSession final : public Session {
     return decoder_state_.forward(rows);
   }
 
+  std::string execution() const override { return std::string(context_.kernels.name) + " kernels"; }
+
  private:
   Arena arena_{Arena::Pages::kHuge};
+  const Context& context_;
   const ImageNetwork& encoder_;
   ImageNetwork::State encoder_state_;
   DecoderState decoder_state_;

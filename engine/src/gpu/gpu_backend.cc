@@ -85,6 +85,8 @@ class Pipeline {
     for (size_t i = 0; i < pending.rows().size(); ++i) collect(pending.rows()[i], pending.owner(i));
   }
 
+  bool replays_steps() const { return std::ranges::all_of(steps_, &Replay::is_captured); }
+
  private:
   cudaStream_t stream() const { return stream_.get(); }
   void wait() const { check(cudaStreamSynchronize(stream()), "run on the GPU"); }
@@ -215,6 +217,10 @@ class GpuSession final : public Session {
     pipeline_->decode(sequences, options, steps);
   }
 
+  std::string execution() const override {
+    return pipeline_->replays_steps() ? "CUDA graphs" : "plain enqueues";
+  }
+
  private:
   int device_;
   std::unique_ptr<Pipeline> pipeline_;
@@ -235,6 +241,9 @@ class GpuBackend final : public Backend {
 
   // Enough for one request to compute while another is on the host.
   int concurrency() const override { return 2; }
+
+  // A session captures graphs, which collides with a device-wide wait in any other thread.
+  int sessions_at_load() const override { return concurrency(); }
 
  private:
   const Config& config_;

@@ -11,7 +11,7 @@ using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
 // Null if the work was refused or did something that cannot be captured.
 Graph record(cudaStream_t stream, const std::function<bool()>& enqueue) {
-  // Thread-local mode leaves other threads free to allocate and synchronise meanwhile.
+  // Thread-local mode leaves other threads free to allocate meanwhile.
   if (cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal) != cudaSuccess) return {};
   const auto end = [stream] {
     cudaGraph_t graph = nullptr;

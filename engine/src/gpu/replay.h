@@ -17,6 +17,7 @@ class Replay {
   Replay(std::string name, std::unique_ptr<BoundNetwork> network, std::function<void()> afterwards,
          cudaStream_t stream);
 
+  bool is_captured() const { return graph_ != nullptr; }
   void launch() const;
 
  private:

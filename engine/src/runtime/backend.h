@@ -4,6 +4,7 @@
 #include <array>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "model/config.h"
 #include "runtime/sequence.h"
@@ -65,6 +66,9 @@ class Session {
   // One pass over the decoder's weights, for several studies, several tokens of one, or both.
   virtual std::span<const Prediction> forward(std::span<const Row> rows) = 0;
 
+  // How it runs, in a few words for a bug report.
+  virtual std::string execution() const = 0;
+
   // Extends each unfinished sequence by up to `steps` tokens. This one chooses tokens on the host
   // between calls of forward(). A device overrides it to run all the steps without coming back.
   virtual void decode(std::span<Sequence> sequences, const GenerateOptions& options, int steps);
@@ -85,6 +89,9 @@ class Backend {
 
   // The number of requests at once beyond which more would add memory and no speed.
   virtual int concurrency() const = 0;
+
+  // How many sessions to make at load rather than during a request.
+  virtual int sessions_at_load() const { return 1; }
 };
 
 }  // namespace ratchet

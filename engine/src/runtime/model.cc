@@ -47,7 +47,8 @@ Model::Model(const ModelFile& file, const LoadOptions& options)
       backend_(options.accelerator
                    ? options.accelerator->make_backend(config_, precision_)
                    : cpu::make_backend(file, config_, precision_, cpu::select_kernels(), threads_)),
-      sessions_([this] { return std::make_unique<SessionPool>(*backend_); }) {
+      sessions_([this] { return std::make_unique<SessionPool>(*backend_); }),
+      execution_(sessions().acquire(SessionPool::Admission::kImmediate)->execution()) {
   if (!options.accelerator) return;
   const Agreement agreement =
       compare_with(*cpu::make_backend(file, config_, precision_, cpu::select_kernels(), threads_),

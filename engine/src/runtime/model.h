@@ -44,6 +44,7 @@ class Model {
   const Vocabulary& vocabulary() const { return vocabulary_; }
   const std::string& card() const { return card_; }
   Precision precision() const { return precision_; }
+  const std::string& execution() const { return execution_; }
   int threads() const { return threads_; }
 
   // Chooses the frontal view of a study and preprocesses it. The images are not needed afterwards.
@@ -71,6 +72,7 @@ class Model {
   int threads_;
   std::unique_ptr<Backend> backend_;
   PerProcess<SessionPool> sessions_;
+  std::string execution_;
 };
 
 }  // namespace ratchet

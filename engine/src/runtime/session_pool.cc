@@ -7,7 +7,7 @@ namespace ratchet {
 SessionPool::SessionPool(const Backend& backend)
     : backend_(backend), capacity_(backend.concurrency()) {
   idle_.reserve(capacity_);
-  idle_.push_back(backend.new_session());
+  for (int i = 0; i < backend.sessions_at_load(); ++i) idle_.push_back(backend.new_session());
 }
 
 // Sessions are made and destroyed outside the lock: that is slow, and may call back into the host.

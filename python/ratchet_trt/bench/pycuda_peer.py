@@ -18,6 +18,7 @@ from ..images.arrays import Pixels
 class PyCudaPeer:
     def __init__(self, model_file: Path, device: Device, precision: str) -> None:
         self.name = f"TensorRT in a Python loop over PyCUDA, {precision}"
+        self._device_call = device.caller()
         self._engines = Engines.open(model_file, precision, device, None)
         driver.init()
         # Not pycuda.autoinit, whose context of its own would clash with every other user of CUDA.
@@ -27,6 +28,9 @@ class PyCudaPeer:
             self._allocate()
         finally:
             self._context.pop()
+
+    def __del__(self) -> None:
+        self._device_call(vars(self).clear)  # TensorRT and PyCUDA free memory in its context
 
     def generate(self, preprocessed: Pixels, tokens: int) -> list[int]:
         self._context.push()

@@ -50,7 +50,7 @@ def build(
             return
         gpu = None if arch else Device.find(device)
         architecture = gpu.architecture if gpu else int(re.sub(r"\D", "", arch or ""))
-        library = find_library(architecture, without_device=gpu is None)
+        library = find_library(architecture, gpu.driver if gpu else None)
         path = _model_file(model, output, tokenizer, heads)
         name = gpu.name if gpu else ""
         fingerprint = engines.Fingerprint.of(path, precision, library, architecture, name)

@@ -57,7 +57,7 @@ def verify(
             raise typer.Exit(1) from None
         limit = f"(limit {agreement.limit:.2g})"
         rows += [
-            ("tested", f"{loaded.backend}, {loaded.precision}"),
+            ("tested", f"{loaded.backend}, {loaded.precision}, {loaded.execution}"),
             ("reference", "portable CPU kernels, one thread, the same weights"),
             ("same tokens", f"{agreement.same_tokens} of {agreement.tokens}"),
             ("logit error", f"{agreement.logit_error:.2g} {limit}"),
@@ -78,7 +78,7 @@ def describe_tensorrt(index: int) -> str:
         return f"unavailable: {error}"
     found = f"{gpu.name} (sm_{gpu.architecture}), driver for CUDA {gpu.driver}, runtime {gpu.cuda}"
     try:
-        library = find_library(gpu.architecture)
+        library = find_library(gpu.architecture, gpu.driver)
     except BackendError as error:
         return f"{found}; unavailable: {error}"
     return f"{found}, {library.name} {library.version}"

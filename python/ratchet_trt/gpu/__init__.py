@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,8 +45,12 @@ class Device:
 
     def call(self, function: Callable[[], _T]) -> _T:
         """Calls `function` with this device's primary context current."""
-        result: _T = runtime().call_on_device(self.index, function)
+        result: _T = self.caller()(function)
         return result
+
+    def caller(self) -> Callable[[Callable[[], Any]], Any]:
+        """As `call`, for destructors: it works when nothing can be imported any more."""
+        return functools.partial(runtime().call_on_device, self.index)
 
 
 def gpu_is_present() -> bool:

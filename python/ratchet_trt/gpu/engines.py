@@ -21,30 +21,41 @@ _TYPE_NAMES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32"}
 class Engines:
     """A model's engines on one device, which must be current for each call."""
 
-    def __init__(self, library: Library, serialized: dict[str, bytes]) -> None:
-        self.library = library
+    def __init__(self, library: Library, device: Device, serialized: dict[str, bytes]) -> None:
+        self.library, self._call_on_device = library, device.caller()
+        self._engines: dict[str, Any] = {}
         try:
             self._runtime = library.module.Runtime(library.logger)
         except TypeError:  # how the bindings report a null pointer
             raise library.failure("start", "Install the build that suits this driver.") from None
-        self._engines = {}
         for name, data in serialized.items():
             self._engines[name] = self._runtime.deserialize_cuda_engine(data)
             if self._engines[name] is None:
                 raise library.failure(f"load the {name} engine", "If the GPU is full, free some.")
 
+    def __del__(self) -> None:
+        # TensorRT's destructors need their context, and the last reference may drop on any thread.
+        try:
+            self._call_on_device(self._release)
+        except Exception:  # in a forked child, or too late in the interpreter's exit
+            return
+
+    def _release(self) -> None:
+        self._engines.clear()
+        self._runtime = None
+
     @classmethod
     def open(cls, model: Path, precision: str, device: Device, folder: Path | None) -> Engines:
         """From what `ratchet-trt build` wrote to `folder`, or else from the cache."""
-        library = find_library(device.architecture)
+        library = find_library(device.architecture, device.driver)
         fingerprint = Fingerprint.of(model, precision, library, device.architecture, device.name)
         if folder is not None:
-            return device.call(lambda: cls(library, read_engines(folder, fingerprint)))
+            return device.call(lambda: cls(library, device, read_engines(folder, fingerprint)))
         return device.call(
             lambda: open_cached(
                 fingerprint,
                 build=lambda: build_engines(model, fingerprint, library, progress=lambda _: None),
-                open_engines=lambda serialized: cls(library, serialized),
+                open_engines=lambda serialized: cls(library, device, serialized),
             )
         )
 
