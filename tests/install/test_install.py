@@ -33,14 +33,15 @@ def test_a_wheel_built_from_the_sdist(scripts, tmp_path):
 
     run(scripts / "pip", "install", wheel, cwd=tmp_path)
     radiograph = get_testdata_file("RG1_J2KI.dcm", download=False)
-    printed = run(scripts / "ratchet-trt", "generate", radiograph, cwd=tmp_path)
-    assert printed == ratchet_trt.load().generate(radiograph).text + "\n"
+    printed = run(scripts / "ratchet-trt", "generate", radiograph, "--backend=cpu", cwd=tmp_path)
+    assert printed == ratchet_trt.load(backend="cpu").generate(radiograph).text + "\n"
     assert "torch" not in run(scripts / "pip", "list", cwd=tmp_path)
 
 
-def test_a_git_url_without_the_bundled_models(scripts, tmp_path, tiny_file):
-    option = "--config-settings=cmake.define.RATCHET_BUNDLE_MODELS=OFF"
-    run(scripts / "pip", "install", option, f"git+{CHECKOUT.as_uri()}", cwd=tmp_path)
+def test_a_git_url_without_the_bundled_models_or_cuda(scripts, tmp_path, tiny_file):
+    options = [f"--config-settings=cmake.define.RATCHET_{o}=OFF" for o in ("BUNDLE_MODELS", "CUDA")]
+    run(scripts / "pip", "install", *options, f"git+{CHECKOUT.as_uri()}", cwd=tmp_path)
+    assert "no GPU runtime" in run(scripts / "ratchet-trt", "info", tiny_file, cwd=tmp_path)
     generate = [scripts / "ratchet-trt", "generate", get_testdata_file("RG1_J2KI.dcm")]
     assert run(*generate, "--model", tiny_file, cwd=tmp_path).strip()
     refused = subprocess.run(generate, capture_output=True, text=True)
