@@ -48,6 +48,7 @@ lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint  ## Run the linters an
 	$(BIN)/mypy build/typed/ratchet_trt examples
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P 2 -n 1 $(BIN)/clang-tidy --quiet -p build/dev
+	$(BIN)/clang-tidy --quiet $(filter %.cu,$(CXX_FILES)) -- -x c++ -std=c++20 -Iengine/src -Itests/emulator
 
 format: $(VENV)/extra-lint  ## Format the code
 	$(BIN)/ruff format .

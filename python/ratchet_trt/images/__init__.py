@@ -50,7 +50,7 @@ def describe(source: object) -> str:
 
 def is_single_image(source: object) -> bool:
     """Whether this is one image, though it may be iterable."""
-    shape = getattr(source, "shape", ())
+    shape: tuple[int, ...] = getattr(source, "shape", ())
     return (
         isinstance(source, str | os.PathLike | bytes | bytearray | memoryview)
         or len(shape) == 2
