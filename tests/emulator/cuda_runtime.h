@@ -11,7 +11,7 @@
 #include <functional>
 
 // NOLINTBEGIN(bugprone-reserved-identifier, performance-enum-size, readability-identifier-naming)
-#define CUDART_VERSION 12060
+inline constexpr int CUDART_VERSION = 12060;
 #define __global__
 #define __device__
 #define __launch_bounds__(threads)
