@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.26)
 project(ratchet_trt LANGUAGES CXX)
 
 option(RATCHET_BUNDLE_MODELS "Install the bundled models, whose licence is non-commercial" ON)
