@@ -101,6 +101,8 @@ def _read_merges_beside(vocabulary: File) -> list[str]:
         raise ModelError(f"the tokenizer {vocabulary} needs {file.name} beside it.")
     lines = read_text(file).splitlines()
     merges = [line.split() for line in lines if line.strip() and not line.startswith("#version")]
+    if not lines:
+        raise ModelError(f"{file} is empty. Copy it again.")
     for pair in merges:
         if len(pair) != 2:
             raise ModelError(f"{file} must hold two tokens a line, but has {' '.join(pair)!r}.")

@@ -173,6 +173,9 @@ def test_a_wrong_or_missing_tokenizer(state, tmp_path):
     (tmp_path / "vocab.json").write_text('{"<pad>": 0, "a": 2}')
     with pytest.raises(ModelError, match="ids are not 0 to 1"):
         read_checkpoint(tmp_path)
+    (tmp_path / "merges.txt").write_text("")
+    with pytest.raises(ModelError, match=r"merges\.txt is empty"):
+        read_checkpoint(tmp_path)
     (tmp_path / "vocab.json").unlink()
     with pytest.raises(ModelError, match="found no tokenizer"):
         read_checkpoint(tmp_path)

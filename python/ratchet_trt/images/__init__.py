@@ -44,8 +44,8 @@ def describe(source: object) -> str:
     """What to call an input in a message. Never its content, which may identify a patient."""
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)
-    name = getattr(source, "name", None) or getattr(source, "filename", None)
-    return name if isinstance(name, str) else f"the given {type(source).__name__}"
+    name = getattr(source, "name" if hasattr(source, "name") else "filename", None)
+    return name if name and isinstance(name, str) else f"the given {type(source).__name__}"
 
 
 def is_single_image(source: object) -> bool:
