@@ -22,6 +22,7 @@ class Architecture:
 
     image_size: int = 224
     resize: Literal["bilinear", "nearest", "area"] = "bilinear"
+    views: int = 1  # the most images of one study that the decoder attends to
 
     stem_channels: int = 64
     blocks: tuple[int, ...] = (6, 12, 24, 16)

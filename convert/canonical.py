@@ -27,6 +27,7 @@ def lower(checkpoint: Checkpoint) -> tuple[Json, Weights]:
     tensors |= {ours: checkpoint.weights[theirs] for ours, theirs in _decoder_names(arch)}
     config = {
         "kind": "ratchet",
+        "views": arch.views,
         "encoder": {"buffers": encoder.buffers, "steps": encoder.steps},
         "decoder": {
             "layers": arch.layers,

@@ -84,6 +84,7 @@ class DecoderCache:
     image: list[KeysValues]
     text: list[KeysValues]
     is_pad: Tensor  # [batch, positions so far]
+    is_absent: Tensor | None = None  # [batch, cells]: of views that a study in a batch lacks
 
 
 class Attention(nn.Module):
@@ -146,8 +147,8 @@ class Decoder(nn.Module):
         self.layers = nn.ModuleList(DecoderLayer(arch, dropout) for _ in range(arch.layers))
         self.output = nn.Linear(arch.width, arch.vocabulary_size)
 
-    def start(self, memory: Tensor) -> DecoderCache:
-        """The cache of a report that has no tokens yet."""
+    def start(self, memory: Tensor, is_absent: Tensor | None = None) -> DecoderCache:
+        """The cache of a report that has no tokens yet. A study's views lie end to end."""
         batch = len(memory)
         nothing = memory.new_empty(batch, self.arch.heads, 0, self.arch.head_width)
         attentions = [m.cross_attention for m in self.layers if isinstance(m, DecoderLayer)]
@@ -155,6 +156,7 @@ class Decoder(nn.Module):
             image=[attention.project(memory) for attention in attentions],
             text=[KeysValues(nothing, nothing) for _ in attentions],
             is_pad=memory.new_empty(batch, 0, dtype=torch.bool),
+            is_absent=is_absent,
         )
 
     def forward(self, tokens: Tensor, cache: DecoderCache) -> tuple[Tensor, Tensor]:
@@ -170,6 +172,8 @@ class Decoder(nn.Module):
 
         masked_query = (is_pad & self.arch.mask_pad_queries)[:, None, :, None]
         image_mask = masked_query * MASKED_SCORE
+        if cache.is_absent is not None:
+            image_mask = image_mask.where(~cache.is_absent[:, None, None, :], -math.inf)
         text_mask = (masked_query | cache.is_pad[:, None, None, :]) * MASKED_SCORE
         text_mask = text_mask.masked_fill(index > index[first:, None], -math.inf)
 
@@ -208,7 +212,9 @@ class Ratchet(nn.Module):
         return memory.relu() if self.arch.memory_relu else memory
 
     def encode(self, images: Tensor) -> Tensor:
-        return self.project(self.encoder(images))
+        """Studies [batch, views, size, size] to memory [batch, views * cells, width]."""
+        memory = self.project(self.encoder(images.flatten(0, 1)[:, None]))
+        return memory.reshape(len(images), -1, self.arch.width)
 
     def forward(self, images: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         logits, attention = self.decoder(tokens, self.decoder.start(self.encode(images)))
