@@ -1,0 +1,93 @@
+"""Joins rows into studies, finds their images and keeps the splits apart."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from .records import Record
+from .sources import read_records
+from .study import Collection, DataError, Image, Split, Study
+
+_IMPLIED_SUFFIXES = ("", ".png", ".jpg", ".dcm")  # Open-i names an image without one
+
+
+def read_collection(source: Path, images: Path | None = None) -> Collection:
+    """Reads a manifest, Open-i's XML, R2Gen's annotation.json or RATCHET's MIMIC-CXR tables.
+
+    Relative image paths start at `images`, or else beside the source or in `images/` there.
+    """
+    records = _join(read_records(source))
+    if not records:
+        raise DataError(f"{source} holds no studies")
+    if images is not None and not os.path.isdir(images):
+        raise DataError(f"{images} is not a folder of images")
+    beside = source if source.is_dir() else source.parent
+    folders = [images] if images else [beside, beside / "images"]
+    has_own_splits = any(record.split for record in records)
+    has_tags = any(record.tags for record in records)
+
+    studies, left_out, missing = [], [], []
+    first_seen: dict[str, tuple[Split, str]] = {}
+    for record in records:
+        patient = record.patient or record.id
+        if has_own_splits and not record.split:
+            raise DataError(f"{record.place}: no split, though other studies have one")
+        split = record.split or _split_of(patient)
+        _keep_apart(f"patient {patient!r}", split, record.place, first_seen)
+        found = []
+        for name, view in record.images.items():
+            if path := _find(name, folders):
+                _keep_apart(f"image {os.path.realpath(path)!r}", split, record.place, first_seen)
+                found.append(Image(path, view))
+            else:
+                missing.append(folders[0] / name)
+        if found and (record.findings or record.impression):
+            text, tags = (record.findings, record.impression), record.tags if has_tags else None
+            studies.append(Study(record.id, patient, split, tuple(found), *text, tags))
+        else:
+            left_out.append(record.id)
+
+    if not studies:
+        hint = f". Missing images: {len(missing):,}, such as {str(missing[0])!r}" if missing else ""
+        advice = "; give their folder with --images" if missing else ""
+        raise DataError(f"{source}: no study has both a report and an image{hint}{advice}")
+    return Collection(tuple(studies), tuple(missing), tuple(left_out), has_own_splits)
+
+
+def _join(records: Iterable[Record]) -> list[Record]:
+    """One record a study. Its later rows may repeat a field or leave it blank."""
+    studies: dict[str, Record] = {}
+    for record in records:
+        study = studies.setdefault(record.id, record)
+        study.images.update(record.images)
+        for name in ("patient", "split", "findings", "impression", "tags"):
+            known, given = getattr(study, name), getattr(record, name)
+            if known and given and known != given:
+                raise DataError(
+                    f"{record.place}: study {record.id!r} differs in its {name} from {study.place}"
+                )
+            setattr(study, name, given or known)
+    return list(studies.values())
+
+
+def _split_of(patient: str) -> Split:
+    """80, 10 and 10%. By hash, so that no patient changes sides when studies are added."""
+    tenth = int(hashlib.sha256(patient.encode(errors="replace")).hexdigest(), 16) % 10
+    return "test" if tenth == 0 else "val" if tenth == 1 else "train"
+
+
+def _keep_apart(what: str, split: Split, place: str, seen: dict[str, tuple[Split, str]]) -> None:
+    first_split, first_place = seen.setdefault(what, (split, place))
+    if first_split != split:
+        raise DataError(
+            f"{place}: {what} is in {split} here and in {first_split} at {first_place}."
+            " That would inflate the scores; keep each patient in one split"
+        )
+
+
+def _find(name: str, folders: list[Path]) -> Path | None:
+    paths = (folder / (name + suffix) for suffix in _IMPLIED_SUFFIXES for folder in folders)
+    return next(filter(os.path.isfile, paths), None)
