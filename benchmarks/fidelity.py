@@ -14,7 +14,7 @@ import numpy as np
 
 import ratchet_trt
 from ratchet_trt.convert.architecture import END_TOKEN, START_TOKEN
-from ratchet_trt.train.iu_xray import read_studies
+from ratchet_trt.train.data import read_collection
 
 PRECISIONS = ("fp32", "fp16", "int8")
 ROWS = [  # a label, two counts to divide, and a format

@@ -14,6 +14,8 @@ PAD_TOKEN, START_TOKEN, END_TOKEN = 0, 1, 2
 MAX_POSITIONS = 256  # twice the authors' longest report
 # The state dict entry in which the PyTorch definition saves its Architecture, as JSON bytes.
 ARCHITECTURE_KEY = "architecture_json"
+# A tag's gate opens within a quarter of a logit. A sharper one would magnify fp16's rounding.
+GATE_SLOPE = 4.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Architecture:
     bottleneck: int = 128
     batch_norm_epsilon: float = 1.001e-5
     memory_relu: bool = True  # before and after the projection to the decoder's width
+    tags: tuple[str, ...] = ()  # what the encoder decides on, and tells the decoder
 
     layers: int = 6
     width: int = 512
@@ -44,13 +47,17 @@ class Architecture:
 
     impression_token: int | None = None  # ends the findings and begins the impression
 
+    def __post_init__(self) -> None:
+        if self.tags and not self.memory_relu:
+            raise ValueError("a network with tags needs memory_relu.")
+
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Architecture:
         fields = json.loads(text)
-        return cls(**{**fields, "blocks": tuple(fields["blocks"])})
+        return cls(**fields | {name: tuple(fields.get(name, ())) for name in ("blocks", "tags")})
 
     def block_channels(self) -> list[tuple[int, int]]:
         """The channels that enter and leave each dense block."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ModelError
-from .architecture import END_TOKEN, MAX_POSITIONS, PAD_TOKEN, START_TOKEN, Architecture
+from .architecture import END_TOKEN, GATE_SLOPE, MAX_POSITIONS, PAD_TOKEN, START_TOKEN, Architecture
 from .checkpoint import ATTENTION_PARTS, BATCH_NORM_PARTS, Checkpoint, Weights, weight_shapes
 
 Json = dict[str, Any]
@@ -82,9 +82,16 @@ def lift(arch: Architecture, tensors: Weights) -> Weights:
         if block < len(arch.blocks):
             restore(f"encoder.transition{block}.pool", before=f"encoder.transition{block}.norm")
             restore(f"encoder.transition{block}.conv")
-    restore("encoder.projection", before="encoder.last_norm")
-    weights["projection.weight"] = tensors["encoder.projection"]
+    restore("encoder.tagger" if arch.tags else "encoder.projection", before="encoder.last_norm")
+    projection, embedding = np.hsplit(tensors["encoder.projection"], [arch.block_channels()[-1][1]])
+    weights["projection.weight"] = projection
     weights["projection.bias"] = tensors["encoder.projection.bias"]
+    if arch.tags:
+        weights["tagger.evidence.weight"] = tensors["encoder.tagger"]
+        weights["tagger.evidence.bias"] = tensors["encoder.tagger.bias"]
+        shift = tensors["encoder.gates.preactivation.shift"]
+        weights["tagger.thresholds"] = (0.5 - shift) / GATE_SLOPE
+        weights["tagger.embedding.weight"] = embedding
     return weights
 
 
@@ -138,7 +145,8 @@ class _EncoderBuilder:
 
         previous = stem
         for number, (entering, leaving) in enumerate(arch.block_channels(), 1):
-            block = self._buffer(side, leaving)
+            gates = len(arch.tags) if number == len(arch.blocks) else 0
+            block = self._buffer(side, leaving + gates)
             if number == 1:
                 self._pool("encoder.pool0", "max_pool", stem, block, kernel=3)
             else:
@@ -160,22 +168,59 @@ class _EncoderBuilder:
         self._convolution(f"{name}.conv", pooled, target)
 
     def _projection(self, source: int) -> None:
-        name, norm, relu = "encoder.projection", "encoder.last_norm", self.arch.memory_relu
+        name, relu = "encoder.projection", self.arch.memory_relu
         weight, bias = self.weights["projection.weight"], self.weights["projection.bias"]
+        scale, shift = self._scale_shift("encoder.last_norm")
+        if self.arch.tags:
+            self._tagger(source)
+            ones = np.ones(len(self.arch.tags))
+            scale, shift = np.append(scale, -ones), np.append(shift, ones)
+            weight = np.hstack([weight, self.weights["tagger.embedding.weight"]])
         if not relu:
-            scale, shift = self._scale_shift(norm)
             weight, bias = weight * scale, bias + weight @ shift
+        memory = self._buffer(self.buffers[source]["rows"], len(weight))
+        self._linear(name, source, memory, weight, bias, (scale, shift) if relu else None, relu)
+
+    def _tagger(self, block: int) -> None:
+        """Appends 1 - gate for each tag to every cell of `block`."""
+        side, tags = self.buffers[block]["rows"], len(self.arch.tags)
+        maps, sums = self._buffer(side, tags), self._buffer(side, tags)
+        weight, bias = self.weights["tagger.evidence.weight"], self.weights["tagger.evidence.bias"]
+        norm = self._scale_shift("encoder.last_norm")
+        self._linear("encoder.tagger", block, maps, weight, bias, norm, relu=False)
+
+        # This window covers the whole grid from every cell, so it needs no step to broadcast.
+        window = 2 * side - 1
+        self._add(_Step("encoder.tagger.pool", "average_pool", maps, tags, sums, tags, window))
+
+        # Two ReLUs make the clamp: relu(1 - relu(x)) = 1 - clamp(x, 0, 1).
+        scale = np.full(tags, GATE_SLOPE * (window / side) ** 2)
+        shift = 0.5 - GATE_SLOPE * self.weights["tagger.thresholds"].astype(np.float64)
+        self._linear("encoder.gates", sums, block, -np.eye(tags), np.ones(tags), (scale, shift))
+
+    def _linear(
+        self,
+        name: str,
+        source: int,
+        target: int,
+        weight: NDArray[Any],
+        bias: NDArray[Any],
+        before: ScaleShift | None,
+        relu: bool = True,
+    ) -> None:
+        """A 1x1 convolution that fills the last channels of `target`."""
         self.tensors |= {name: weight, f"{name}.bias": bias}
         outputs, inputs = weight.shape
-        memory = self._buffer(self.buffers[source]["rows"], outputs)
-        step = _Step(name, "convolution", source, inputs, memory, outputs, relu=relu)
-        self._add(step, norm if relu else None)
+        first = self.buffers[target]["channels"] - outputs
+        step = _Step(name, "convolution", source, inputs, target, outputs, first_channel=first)
+        self._add(dataclasses.replace(step, relu=relu), before)
 
     def _pool(
         self, name: str, op: str, source: int, target: int, kernel: int, before: str | None = None
     ) -> None:
         channels = self.buffers[source]["channels"]
-        self._add(_Step(name, op, source, channels, target, channels, kernel, stride=2), before)
+        step = _Step(name, op, source, channels, target, channels, kernel, stride=2)
+        self._add(step, self._scale_shift(before) if before else None)
 
     def _convolution(
         self,
@@ -195,11 +240,12 @@ class _EncoderBuilder:
         self.tensors[name] = kernel.transpose(0, 2, 3, 1).reshape(outputs, -1) * scale[:, None]
         self.tensors[f"{name}.bias"] = shift
         step = _Step(name, "convolution", source, inputs, target, outputs, size, stride)
-        self._add(dataclasses.replace(step, first_channel=first_channel, relu=bool(after)), before)
+        step = dataclasses.replace(step, first_channel=first_channel, relu=bool(after))
+        self._add(step, self._scale_shift(before) if before else None)
 
-    def _add(self, step: _Step, before: str | None = None) -> None:
+    def _add(self, step: _Step, before: ScaleShift | None = None) -> None:
         if before:
-            scale, shift = self._scale_shift(before)
+            scale, shift = before
             self.tensors[f"{step.name}.preactivation.scale"] = scale
             self.tensors[f"{step.name}.preactivation.shift"] = shift
         derived = {"padding": (step.kernel - 1) // 2, "preactivation": before is not None}

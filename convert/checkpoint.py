@@ -86,6 +86,10 @@ def weight_shapes(arch: Architecture) -> Iterator[tuple[str, Shape]]:
         else:
             yield from batch_norm("encoder.last_norm", leaving)
             yield from affine("projection", arch.width, leaving)
+    if arch.tags:
+        yield from affine("tagger.evidence", len(arch.tags), leaving)
+        yield "tagger.thresholds", (len(arch.tags),)
+        yield "tagger.embedding.weight", (arch.width, len(arch.tags))
 
     inner = arch.heads * arch.head_width
     yield "decoder.embedding.weight", (arch.vocabulary_size, arch.width)

@@ -55,6 +55,15 @@ def write_model(
         raise ModelError(f"{path}: cannot be written: {error.strerror}.") from None
 
 
+def check_output(path: Path) -> None:
+    """Raises now what would keep `write_model` from writing there after hours of training."""
+    if path.is_dir() or _holds_something_else(path):
+        raise ModelError(f"{path}: another kind of file is there. Name the output *.ratchet.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise ModelError(f"{path}: its folder cannot be written to.")
+
+
 def _holds_something_else(path: Path) -> bool:
     """Keeps a slip of the hand from replacing a checkpoint."""
     if path.suffix == ".ratchet" or not path.exists() or path.stat().st_size == 0:

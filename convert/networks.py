@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .architecture import ARCHITECTURE_KEY, PAD_TOKEN, Architecture
+from .architecture import ARCHITECTURE_KEY, GATE_SLOPE, PAD_TOKEN, Architecture
 
 if TYPE_CHECKING:
-    from .checkpoint import Checkpoint
+    from .checkpoint import Checkpoint, Weights
 
 MASKED_SCORE = -1e9
 
@@ -63,6 +63,28 @@ class DenseNet(nn.Sequential):
             else:
                 stages["last_norm"] = nn.BatchNorm2d(leaving, arch.batch_norm_epsilon)
         super().__init__(stages)
+
+
+class Tagger(nn.Module):
+    """Decides on each tag, so that the decoder need only put the decision into words."""
+
+    thresholds: Tensor
+
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__()
+        self.evidence = nn.Linear(arch.block_channels()[-1][1], len(arch.tags))
+        self.register_buffer("thresholds", torch.zeros(len(arch.tags)))
+        self.embedding = nn.Linear(len(arch.tags), arch.width, bias=False)
+
+    def maps(self, features: Tensor) -> Tensor:
+        """Each cell's evidence, as [batch, cells, tags]. Its mean is the tag's logit."""
+        maps: Tensor = self.evidence(features.flatten(2).mT.relu())
+        return maps
+
+    def gates(self, features: Tensor) -> Tensor:
+        """[batch, tags]: 1 for a tag that is there, and 0 for one that is not."""
+        margins = self.maps(features).mean(dim=1) - self.thresholds
+        return (GATE_SLOPE * margins + 0.5).clamp(0, 1)
 
 
 @dataclass
@@ -192,6 +214,7 @@ class Ratchet(nn.Module):
         self.arch = arch
         self.encoder = DenseNet(arch)
         self.projection = nn.Linear(arch.block_channels()[-1][1], arch.width)
+        self.tagger = Tagger(arch) if arch.tags else None
         self.decoder = Decoder(arch, dropout)
         self.register_buffer(
             ARCHITECTURE_KEY, torch.tensor(list(arch.to_json().encode()), dtype=torch.uint8)
@@ -201,14 +224,23 @@ class Ratchet(nn.Module):
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Ratchet:
         """The network of any checkpoint that the converter reads, in evaluation mode."""
         network = cls(checkpoint.architecture)
-        weights = {name: torch.tensor(array) for name, array in checkpoint.weights.items()}
-        network.load_state_dict(network.state_dict() | weights)
+        network.load_weights(checkpoint.weights)
         return network.eval()
 
-    def project(self, features: Tensor) -> Tensor:
-        """DenseNet's features [batch, channels, rows, columns] to memory [batch, cells, width]."""
+    def load_weights(self, weights: Weights) -> None:
+        tensors = {name: torch.tensor(array) for name, array in weights.items()}
+        self.load_state_dict(self.state_dict() | tensors)
+
+    def project(self, features: Tensor, gates: Tensor | None = None) -> Tensor:
+        """DenseNet's features [batch, channels, rows, columns] to memory [batch, cells, width].
+
+        Training gives the true `gates` in place of the tagger's.
+        """
         cells = features.flatten(2).mT
         memory: Tensor = self.projection(cells.relu() if self.arch.memory_relu else cells)
+        if self.tagger:
+            gates = self.tagger.gates(features) if gates is None else gates
+            memory = memory + self.tagger.embedding(gates)[:, None]
         return memory.relu() if self.arch.memory_relu else memory
 
     def encode(self, images: Tensor) -> Tensor:

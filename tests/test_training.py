@@ -1,32 +1,36 @@
-"""The starter's recipe, shrunk to seconds."""
+"""Training in stages, as the starter is trained, shrunk to seconds."""
 
 import dataclasses
-import json
+import itertools
 
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
 from numpy.testing import assert_allclose
 from torch.nn import functional
 
-from ratchet_trt.convert import random_checkpoint
+import ratchet_trt
+from ratchet_trt.convert import random_checkpoint, read_checkpoint
 from ratchet_trt.convert.networks import DenseNet, Ratchet
+from ratchet_trt.train.data import read_collection
 from ratchet_trt.train.imagenet import load_densenet
-from ratchet_trt.train.iu_xray import clean
 from ratchet_trt.train.loop import Schedule, optimise
-from ratchet_trt.train.starter import Recipe, train_starter
-from support.images import encoded
+from ratchet_trt.train.recipes import Recipe, Stage, fine_tuning
+from ratchet_trt.train.run import train
+from ratchet_trt.train.tagging import NEVER, best_threshold
+from ratchet_trt.train.text import sentences_of
+from support import phantoms
 from support.models import tiny_with
 
 ARCHITECTURE = tiny_with(resize="area", blocks=(1, 1, 1, 1), batch_norm_epsilon=1e-5)
-REPORTS = [("The heart is small.", "Normal."), ("There is a large mass.", "Mass.")]
-
-
-def picture(is_abnormal, seed):
-    pixels = np.random.default_rng(seed).integers(0, 40, (64, 64), dtype=np.uint8)
-    pixels[(slice(8, 56) if is_abnormal else slice(28, 36),) * 2] += 200
-    return pixels
+STAGED = Recipe(
+    "staged",
+    tiny_with(resize="area", blocks=(2, 2), layers=1, stem_channels=16),
+    tagging=Stage(30, 8, 2e-2),
+    writing=Stage(25, 8, 1e-2),
+    precision="fp16",
+)
+CASES = list(itertools.product((0, 1), repeat=2))
 
 
 def imagenet_densenet():
@@ -54,30 +58,82 @@ def imagenet_resnet():
     return state
 
 
-@pytest.mark.parametrize(
-    ("start", "make"), [("densenet", imagenet_densenet), ("teacher", imagenet_resnet)]
-)
-def test_the_recipe_learns_to_read_the_picture(start, make, tmp_path, load_checkpoint):
-    with (tmp_path / "studies.jsonl").open("w") as manifest:
-        for index in range(24):
-            (tmp_path / f"{index}.png").write_bytes(encoded(picture(index % 2, index)))
-            split, text = (
-                ("train", REPORTS[index % 2]) if index < 20 else ("test", ("Leak.", "Leak."))
-            )
-            record = {"findings": text[0], "impression": text[1], "mesh": [text[1]], "split": split}
-            views = [{"file": f"{index}.png", "view": "frontal"}]
-            print(json.dumps({**record, "images": views}), file=manifest)
-    torch.manual_seed(0)
-    safetensors.torch.save_file(make(), tmp_path / "imagenet.safetensors")
-    recipe = Recipe(ARCHITECTURE, distillation=Schedule(30, 5e-3), decoder=Schedule(150, 1e-2))
-    recipe = dataclasses.replace(recipe, **{start: str(tmp_path / "imagenet.safetensors")})
+@pytest.fixture(scope="module")
+def collection(tmp_path_factory):
+    return read_collection(phantoms.write_collection(tmp_path_factory.mktemp("phantoms")))
 
-    checkpoint = train_starter(tmp_path, tmp_path / "work", recipe)
-    model = load_checkpoint(checkpoint, saved_as="fp16")
-    for is_abnormal, expected in enumerate(REPORTS):
-        report = model.generate(picture(is_abnormal, seed=99))
-        assert (report.findings, report.impression) == expected
-    assert "of 20 studies" in model.card["data"]
+
+@pytest.fixture(scope="module")
+def staged(collection, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("staged")
+    train(collection, STAGED, folder / "model.ratchet", folder / "work")
+    return folder / "model.ratchet"
+
+
+def says(model, *case):
+    report = model.generate(phantoms.frontal(99, *case)[0])
+    return {sentence.text for sentence in report.sentences[:2]}
+
+
+def test_the_taggers_decisions_become_words(staged):
+    assert read_checkpoint(staged).architecture.tags == ("Cardiomegaly", "Lung Opacity")
+    model = ratchet_trt.load(staged, backend="cpu")
+    for large_heart, opacity in CASES:
+        expected = {phantoms.HEART[large_heart], phantoms.LUNGS[opacity]}
+        assert says(model, large_heart, opacity) == expected
+
+
+def test_a_findings_attention_is_on_its_side_of_the_chest(staged):
+    model, sides = ratchet_trt.load(staged, backend="cpu"), set()
+    for seed in range(100, 108):
+        pixels, (x, _) = phantoms.frontal(seed, 0, 1)
+        report = model.explain(pixels, phantoms.LUNGS[1])
+        by_column = report.attention.mean(axis=(0, 1)).sum(axis=0)
+        assert (by_column[4:].sum() > 0.5) == (x > 32)
+        sides.add(x)
+    assert len(sides) == 2
+
+
+def test_fine_tuning_a_tagged_model_changes_its_words_and_keeps_its_eyes(
+    staged, collection, tmp_path
+):
+    wording = "The heart is enlarged."
+    studies = tuple(
+        dataclasses.replace(study, findings=study.findings.replace(phantoms.HEART[1], wording))
+        for study in collection.studies
+    )
+    recipe = dataclasses.replace(
+        fine_tuning(staged), tagging=Stage(2, 16, 1e-4), writing=STAGED.writing
+    )
+    train(dataclasses.replace(collection, studies=studies), recipe, tmp_path / "m", tmp_path / "w")
+    model = ratchet_trt.load(tmp_path / "m", backend="cpu")
+    assert says(model, 1, 1) == {wording, phantoms.LUNGS[1]}
+    assert says(model, 0, 0) == {phantoms.HEART[0], phantoms.LUNGS[0]}
+    assert "Fine-tuned from 'staged'" in model.card["source"]
+
+
+@pytest.mark.parametrize(
+    ("start", "make", "stem"),
+    [("imagenet", imagenet_densenet, "features.conv0"), ("teacher", imagenet_resnet, "conv1")],
+)
+def test_the_encoder_starts_from_imagenet(start, make, stem, collection, tmp_path):
+    weights = make()
+    safetensors.torch.save_file(weights, tmp_path / "imagenet.safetensors")
+    source = {start: str(tmp_path / "imagenet.safetensors")}
+    recipe = dataclasses.replace(STAGED, architecture=ARCHITECTURE, most_steps=2, **source)
+    train(collection, recipe, tmp_path / "model.ratchet", tmp_path / "work")
+
+    learnt = read_checkpoint(tmp_path / "model.ratchet").weights["encoder.conv0.weight"]
+    grey = weights[f"{stem}.weight"].sum(1).flatten(1)
+    assert functional.cosine_similarity(torch.tensor(learnt).flatten(1), grey).min() > 0.99
+
+
+def test_a_threshold_follows_the_labels_or_is_withheld():
+    logits = torch.linspace(-5, 5, 201)
+    threshold, f1 = best_threshold(logits, (logits > 3).float())
+    assert threshold == pytest.approx(3, abs=0.3)
+    assert f1 > 0.8
+    assert best_threshold(logits, (logits > 4.9).float()) == (NEVER, 0)
 
 
 @torch.no_grad()
@@ -98,7 +154,7 @@ def test_a_grey_stem_sees_what_imagenets_normalisation_would_show(tmp_path):
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path):
-    def train(name, stop_at=None):
+    def run(name, stop_at=None):
         torch.manual_seed(0)
         module, steps = torch.nn.Linear(3, 1), []
 
@@ -108,14 +164,29 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path):
             steps.append(step)
             return (module(torch.randn(3)) - rng.random()).square().sum()
 
-        optimise(module, loss_at, Schedule(70, 0.1), tmp_path / name)
+        optimise(module, loss_at, Schedule(100, 0.1), tmp_path / name)
         return module.weight.tolist(), steps[0]
 
     with pytest.raises(InterruptedError):
-        train("interrupted.pt", stop_at=60)
-    assert train("interrupted.pt") == (train("whole.pt")[0], 50)
+        run("interrupted.pt", stop_at=60)
+    assert run("interrupted.pt") == (run("whole.pt")[0], 50)
 
 
-def test_sentences_that_one_image_cannot_support_are_dropped():
-    text = "1. clear lungs.Stable XXXX. 2. Unchanged from prior. A 1.5 cm nodule on x-XXXX"
-    assert clean(text) == "Clear lungs. A 1.5 cm nodule on x-ray."
+def test_the_best_judged_weights_are_kept(tmp_path):
+    module, seen = torch.nn.Linear(1, 1), []
+
+    def judge():
+        seen.append(module.bias.item())
+        return [1, 3, 2, 0][len(seen) - 1]
+
+    optimise(module, lambda *_: module.bias.sum(), Schedule(40, 0.1), tmp_path / "c", judge=judge)
+    assert len(set(seen)) == 4
+    assert module.bias.item() == seen[1]
+
+
+def test_sentences_that_one_study_cannot_support_are_dropped():
+    text = (
+        "1. clear lungs.Stable XXXX. 2. Unchanged from prior. A 1.5 cm nodule on x-XXXX. "
+        "Stable mild cardiomegaly. Stable heart size. Seen on ___."
+    )
+    assert sentences_of(text) == ["Clear lungs.", "A 1.5 cm nodule on x-ray.", "Mild cardiomegaly."]

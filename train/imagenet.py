@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..convert.networks import DenseNet
+from ..errors import ModelError
 
 _MEAN = torch.tensor([0.485, 0.456, 0.406]).view(1, 3, 1, 1)
 _DEVIATION = torch.tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1)
@@ -18,7 +19,13 @@ _DEVIATION = torch.tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1)
 def fetch_weights(source: str) -> dict[str, Tensor]:
     """Reads a safetensors file, or the model of that name on huggingface.co."""
     is_file = Path(source).is_file()
-    return load_file(source if is_file else hf_hub_download(source, "model.safetensors"))
+    try:
+        return load_file(source if is_file else hf_hub_download(source, "model.safetensors"))
+    except Exception as error:  # the hub's errors have no common base
+        raise ModelError(
+            f"the ImageNet weights {source} cannot be had ({type(error).__name__}). Without a "
+            "connection to huggingface.co, give a DenseNet-121's safetensors file as --imagenet."
+        ) from None
 
 
 def make_stem_grey(weights: dict[str, Tensor], convolution: str, norm: str) -> None:
@@ -34,5 +41,8 @@ def load_densenet(encoder: DenseNet, source: str) -> None:
         for name, tensor in fetch_weights(source).items()
         if name.startswith("features.")
     }
-    make_stem_grey(weights, "conv0", "norm0")
-    encoder.load_state_dict(weights)
+    try:
+        make_stem_grey(weights, "conv0", "norm0")
+        encoder.load_state_dict(weights)
+    except (KeyError, RuntimeError):
+        raise ModelError(f"{source} is not this DenseNet under torchvision's names.") from None

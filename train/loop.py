@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import datetime
 import logging
 import math
 import random
@@ -9,25 +11,34 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .._atomic import replacing
+from ..errors import ModelError
+from .team import Team
+
 _log = logging.getLogger(__name__)
+_SECONDS_PER_LINE = 10
 _STEPS_PER_CHECKPOINT = 50
+_JUDGEMENTS = 4  # evenly over the second half of a run, the last one at its end
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """AdamW with a linear warm-up and a cosine decay."""
+    """AdamW. Unless the rate is constant, it warms up linearly and decays as a cosine."""
 
     steps: int
     learning_rate: float
     weight_decay: float = 0.01
+    constant: bool = False
 
     def rate_at(self, step: int) -> float:
         progress = (step + 0.5) / self.steps
-        return self.learning_rate * min(progress / 0.04, (1 + math.cos(math.pi * progress)) / 2)
+        share = min(progress / 0.04, (1 + math.cos(math.pi * progress)) / 2)
+        return self.learning_rate * (1 if self.constant else share)
 
 
 def optimise(
@@ -35,42 +46,86 @@ def optimise(
     loss_at: Callable[[int, random.Random], Tensor],
     schedule: Schedule,
     checkpoint: Path,
+    team: Team = Team(),  # noqa: B008 (it is frozen)
+    judge: Callable[[], float] | None = None,
 ) -> None:
-    """Trains `module`. Each step is seeded by its number, so a resumed run repeats a whole one."""
+    """Trains `module`. Each step is seeded by its number, so a resumed run repeats a whole one.
+
+    With a `judge`, the module ends with the weights that scored highest.
+    """
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
     optimiser = torch.optim.AdamW(
         parameters, betas=(0.9, 0.98), weight_decay=schedule.weight_decay, fused=True
     )
-    done = 0
+    state: dict[str, Any] = {"steps": 0}
     if checkpoint.exists():
-        saved = torch.load(checkpoint, weights_only=True)
-        module.load_state_dict(saved["module"])
-        optimiser.load_state_dict(saved["optimiser"])
-        done = saved["steps"]
+        state = _read(checkpoint)
+        module.load_state_dict(state["module"])
+        optimiser.load_state_dict(state["optimiser"])
+    judged = {schedule.steps - i * schedule.steps // (2 * _JUDGEMENTS) for i in range(_JUDGEMENTS)}
+    progress = _Progress(checkpoint.stem, state["steps"], schedule.steps)
 
-    losses, started = [], time.monotonic()
-    for step in range(done, schedule.steps):
-        torch.manual_seed(step)
+    for step in range(state["steps"], schedule.steps):
+        seed = step * team.size + team.rank
+        torch.manual_seed(seed)
         optimiser.param_groups[0]["lr"] = schedule.rate_at(step)
         optimiser.zero_grad()
-        loss = loss_at(step, random.Random(step))
+        loss = loss_at(step, random.Random(seed))
         torch.autograd.backward(loss)
-        nn.utils.clip_grad_norm_(parameters, 1.0)
+        team.average([p.grad for p in parameters if p.grad is not None])
+        if not nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
+            raise ModelError(
+                f"training diverged at step {step + 1}. Start again with a lower --learning-rate."
+            )
         optimiser.step()
-        losses.append(loss.item())
 
         done = step + 1
-        if done % _STEPS_PER_CHECKPOINT == 0 or done == schedule.steps:
-            state = {"module": module.state_dict(), "optimiser": optimiser.state_dict()}
-            save_atomically({**state, "steps": done}, checkpoint)
-            mean, seconds = sum(losses) / len(losses), time.monotonic() - started
-            _log.info(
-                "%s %d/%d: loss %.3f, %.0f s", checkpoint.stem, done, schedule.steps, mean, seconds
-            )
-            losses.clear()
+        if not team.leads:
+            continue
+        progress.add(loss.item())
+        if judge and done in judged and (score := judge()) >= state.get("score", -math.inf):
+            state |= {"score": score, "best": copy.deepcopy(module.state_dict())}
+        if done % _STEPS_PER_CHECKPOINT == 0 or done in judged:
+            state |= {"module": module.state_dict(), "optimiser": optimiser.state_dict()}
+            with replacing(checkpoint) as partial:
+                torch.save(state | {"steps": done}, partial)
+
+    # From the file, so that every process also has the leader's BatchNorm statistics.
+    team.wait()
+    state = _read(checkpoint)
+    module.load_state_dict(state.get("best", state["module"]))
 
 
-def save_atomically(value: object, path: Path) -> None:
-    partial = path.with_suffix(".partial")
-    torch.save(value, partial)
-    partial.replace(path)
+def _read(checkpoint: Path) -> dict[str, Any]:
+    try:
+        state: dict[str, Any] = torch.load(checkpoint, "cpu", weights_only=True)
+    except Exception as error:  # a damaged zip or pickle can raise nearly anything
+        raise ModelError(
+            f"{checkpoint} cannot be read ({type(error).__name__}). Delete it to repeat its stage."
+        ) from None
+    return state
+
+
+class _Progress:
+    def __init__(self, stage: str, done: int, total: int) -> None:
+        self._stage, self._first, self._done, self._total = stage, done, done, total
+        self._losses: list[float] = []
+        self._started = self._shown = time.monotonic()
+        if done:
+            _log.info("%s: resuming after step %d of %d", stage, done, total)
+
+    def add(self, loss: float) -> None:
+        self._done += 1
+        self._losses.append(loss)
+        now = time.monotonic()
+        if now - self._shown < _SECONDS_PER_LINE and self._first + 1 < self._done < self._total:
+            return
+        spent = now - self._started
+        left = spent * (self._total - self._done) / (self._done - self._first)
+        times = (datetime.timedelta(seconds=round(seconds)) for seconds in (spent, left))
+        mean = sum(self._losses) / len(self._losses)
+        _log.info(
+            "%s %d/%d: loss %.3f, %s spent, %s left",
+            *(self._stage, self._done, self._total, mean, *times),
+        )
+        self._shown, self._losses = now, []

@@ -56,6 +56,7 @@ ODD_SIZES = {
         ffn_width=33,
         ffn_negative_slope=0.2,
     ),
+    "tags": tiny_with(tags=tuple("abcde")),
     "one of each": tiny_with(image_size=33, resize="area", blocks=(1,), layers=1),
 }
 

@@ -13,10 +13,11 @@ from .common import new_app, say
 from .convert import convert
 from .generate import generate
 from .info import info
+from .train import train
 from .verify import verify
 
 app = new_app()
-for command in (generate, convert, build, verify, info):
+for command in (generate, convert, build, verify, info, train):
     app.command()(command)
 
 

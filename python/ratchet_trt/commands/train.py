@@ -1,0 +1,128 @@
+"""`ratchet-trt train`."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+import logging
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import BackendError
+from ..loading import find_model
+from ..options import one_of
+from .common import complain, reporting
+
+if TYPE_CHECKING:
+    from ..train.recipes import Recipe
+
+_FROM_PRESET = "the preset's"
+
+
+def train(
+    data: Annotated[Path, typer.Argument(readable=False, help="A manifest, or a known layout.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .ratchet file to write.")],
+    preset: Annotated[
+        str | None, typer.Option(metavar="starter|paper|tiny", show_default="starter")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="A model to fine-tune, in place of a preset.")
+    ] = None,
+    images: Annotated[Path | None, typer.Option(help="Where relative image paths start.")] = None,
+    views: Annotated[
+        int | None, typer.Option(min=1, help="The most views of a study to read.", show_default="1")
+    ] = None,
+    work: Annotated[
+        Path | None,
+        typer.Option(help="For checkpoints. The same folder resumes.", show_default="OUTPUT.work"),
+    ] = None,
+    epochs: Annotated[float | None, typer.Option(show_default=_FROM_PRESET)] = None,
+    batch_size: Annotated[int | None, typer.Option(show_default=_FROM_PRESET)] = None,
+    learning_rate: Annotated[float | None, typer.Option(show_default=_FROM_PRESET)] = None,
+    max_steps: Annotated[
+        int | None, typer.Option(min=1, help="The most steps in each stage, for a trial.")
+    ] = None,
+    imagenet: Annotated[
+        str | None, typer.Option(help="DenseNet-121 weights to start from: a file or a hub name.")
+    ] = None,
+    raw_text: Annotated[
+        bool, typer.Option("--raw-text", help="Keep comparisons and de-identification marks.")
+    ] = False,
+    card: Annotated[
+        Path | None, typer.Option(help="A JSON object of entries for the model card.")
+    ] = None,
+    precision: Annotated[
+        str | None, typer.Option(metavar="fp32|fp16|int8", show_default=_FROM_PRESET)
+    ] = None,
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
+) -> None:
+    """Train a model on your own studies, or fine-tune one."""
+    from ..convert.files import read_json_object
+    from ..convert.model_file import PRECISIONS, check_output
+    from ..train.data import read_collection
+
+    with reporting():
+        one_of("--device", device, ("auto", "cpu", "cuda"))
+        if model is not None and (preset or imagenet):
+            raise ValueError("--model is a start of its own. Leave out --preset and --imagenet.")
+        recipe = _recipe(preset, model).with_stages(
+            **_positive(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
+        )
+        recipe = dataclasses.replace(
+            recipe,
+            architecture=dataclasses.replace(
+                recipe.architecture, views=views or recipe.architecture.views
+            ),
+            precision=one_of("--precision", precision or recipe.precision, PRECISIONS),
+            imagenet=imagenet,
+            most_steps=max_steps,
+            raw_text=raw_text,
+        )
+        if recipe.start and output.exists() and recipe.start.samefile(output):
+            raise ValueError(f"the output would replace the model, {model}. Name another.")
+        check_output(output)
+        entries = {"name": output.stem} | (read_json_object(card) if card else {})
+        _require_pytorch()
+
+        log = logging.getLogger("ratchet_trt")
+        if os.environ.get("RANK", "0") != "0":  # under torchrun, one process speaks for all
+            log.setLevel(logging.ERROR)
+        collection = read_collection(data, images)
+        log.info("%s", collection.summary())
+
+        from ..train.run import train as run
+
+        folder = work or output.with_suffix(".work")
+        run(collection, recipe, output, folder, device=device, card=entries)
+        if log.isEnabledFor(logging.INFO):
+            complain(f"Wrote {output}. Score it with `evaluate`; {folder} is no longer needed.")
+
+
+def _recipe(preset: str | None, model: str | None) -> Recipe:
+    from ..train.recipes import PRESETS, fine_tuning
+
+    if model is not None:
+        return fine_tuning(find_model(model))
+    return PRESETS[one_of("--preset", preset or "starter", PRESETS)]
+
+
+def _positive(**options: float | None) -> dict[str, float]:
+    """Those that were given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if not 0 < value < math.inf:
+            raise ValueError(f"--{name.replace('_', '-')} must be above 0, but got {value}.")
+    return given
+
+
+def _require_pytorch() -> None:
+    for module in ("torch", "huggingface_hub"):
+        if importlib.util.find_spec(module) is None:
+            raise BackendError(
+                f"training needs {module}. In a checkout of ratchet_trt, run: "
+                "pip install '.[train]'"
+            )

@@ -1,0 +1,51 @@
+"""The paper's training: every weight at once, by the loss on the next token."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..convert.architecture import PAD_TOKEN
+from ..convert.networks import Ratchet
+from .augment import read_batch
+from .loop import Schedule, optimise
+from .targets import Target, token_batch
+from .team import Team
+from .views import Views
+
+
+def train_end_to_end(
+    network: Ratchet,
+    targets: Sequence[Target],
+    schedule: Schedule,
+    batch_size: int,
+    checkpoint: Path,
+    team: Team,
+    judge: Callable[[], float] | None,
+) -> None:
+    share, orders = team.share(batch_size), {}
+
+    def target_at(place: int) -> Target:
+        """Each epoch visits every study once."""
+        epoch, offset = divmod(place, len(targets))
+        if epoch not in orders:
+            orders[epoch] = random.Random(epoch).sample(targets, len(targets))
+        return orders[epoch][offset]
+
+    def loss_at(step: int, rng: random.Random) -> Tensor:
+        first = (step * team.size + team.rank) * share
+        batch = [target_at(place) for place in range(first, first + share)]
+        views = Views.of([target.study for target in batch], rng)
+        images = read_batch(views.paths, network.arch, rng)
+        features = network.encoder(images.to(team.device, memory_format=torch.channels_last))
+        inputs, wanted = token_batch(batch, team.device)
+        cache = network.decoder.start(*views.end_to_end(network.project(features)))
+        logits, _ = network.decoder(inputs, cache)
+        return functional.cross_entropy(logits.mT, wanted, ignore_index=PAD_TOKEN)
+
+    optimise(network, loss_at, schedule, checkpoint, team, judge)

@@ -1,0 +1,118 @@
+"""What to train and for how long. docs/train.md explains each preset."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..convert import Architecture
+from ..convert.model_file import read_model
+
+
+@dataclass(frozen=True)
+class Stage:
+    epochs: float
+    batch_size: int
+    learning_rate: float
+    weight_decay: float = 0.05
+    constant_rate: bool = False
+    least_steps: int = 1  # so that a few hundred studies still teach something
+
+    def steps_for(self, studies: int) -> int:
+        return max(math.ceil(self.epochs * studies / self.batch_size), self.least_steps)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """With `tagging`, the encoder learns tags and then the decoder learns to word them.
+
+    Without it, `writing` trains the whole network.
+    """
+
+    name: str
+    architecture: Architecture  # whose vocabulary size is the most that the tokenizer may have
+    writing: Stage
+    tagging: Stage | None = None
+    dropout: float = 0.1
+    precision: str = "fp32"  # of the model file
+    start: Path | None = None  # a model file to fine-tune
+    imagenet: str | None = None  # DenseNet weights to start from: a file or a hub name
+    teacher: str | None = None  # a ResNet-18 to distil, where there is neither
+    distillation_steps: int = 2200
+    most_steps: int | None = None  # in any one stage
+    raw_text: bool = False
+
+    def with_stages(self, **changes: float) -> Recipe:
+        """The same changes to `tagging` and `writing`. Epochs that are given hold exactly."""
+        fields = {"least_steps": 1, **changes} if "epochs" in changes else changes
+
+        def changed(stage: Stage) -> Stage:
+            return dataclasses.replace(stage, **fields)  # type: ignore[arg-type]
+
+        tagging = self.tagging and changed(self.tagging)
+        return dataclasses.replace(self, tagging=tagging, writing=changed(self.writing))
+
+
+PRESETS = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe(
+            "starter",
+            Architecture(
+                resize="area",
+                batch_norm_epsilon=1e-5,
+                layers=3,
+                width=192,
+                heads=6,
+                head_width=32,
+                ffn_width=512,
+                vocabulary_size=1400,
+            ),
+            tagging=Stage(4, 16, 4e-4, least_steps=200),
+            writing=Stage(16, 32, 1.5e-3, least_steps=600),
+            precision="fp16",
+            teacher="timm/resnet18.a1_in1k",
+        ),
+        Recipe(
+            "paper",
+            Architecture(),
+            writing=Stage(20, 16, 1e-4, weight_decay=0, constant_rate=True),
+            dropout=0.2,
+        ),
+        Recipe(
+            "tiny",
+            Architecture(
+                image_size=64,
+                resize="area",
+                stem_channels=16,
+                blocks=(2, 2, 2),
+                growth=8,
+                bottleneck=16,
+                layers=1,
+                width=48,
+                heads=4,
+                head_width=12,
+                ffn_width=96,
+                vocabulary_size=600,
+            ),
+            writing=Stage(4, 16, 5e-3, least_steps=300),
+            dropout=0.0,
+        ),
+    )
+}
+
+
+def fine_tuning(model: Path) -> Recipe:
+    """Goes on as the model was trained, more gently."""
+    architecture = read_model(model).architecture
+    if not architecture.tags:
+        return Recipe("fine-tuned", architecture, Stage(3, 16, 5e-5, least_steps=100), start=model)
+    return Recipe(
+        "fine-tuned",
+        architecture,
+        tagging=Stage(2, 16, 5e-5, least_steps=100),
+        writing=Stage(8, 32, 5e-4, least_steps=300),
+        start=model,
+    )

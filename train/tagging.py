@@ -1,0 +1,157 @@
+"""Teaches the encoder to recognise a study's tags, and finds the threshold for each."""
+
+from __future__ import annotations
+
+import logging
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..convert.networks import Ratchet, Tagger
+from .augment import read_batch
+from .data import Study
+from .loop import Schedule, optimise
+from .scores import OBSERVATIONS, tagged_observations
+from .scores.observations import NO_FINDING
+from .scores.quick import true_observations
+from .team import Team
+from .views import Views
+
+_log = logging.getLogger(__name__)
+_MOST_TAGS = 32
+_LEAST_SHARE = 0.015  # of the studies, for a tag to be worth learning
+_OTHER_TAG_WEIGHT = 0.5  # beside an observation's 1
+_RARITY_POWER = 0.35
+_FROZEN_MODULES = 8  # the stem and two dense blocks, which hold three quarters of the work
+_IMAGES_IN_CACHE = 4  # of a CPU
+
+_LEAST_POSITIVES = 5  # in the validation split, to place a threshold
+_LEAST_F1 = 0.25
+NEVER = 100.0  # the threshold of a tag that the network cannot see well enough to mention
+
+
+def choose_tags(studies: Sequence[Study]) -> tuple[str, ...]:
+    """The common observations, and then the commonest other tags, with a qualifier if they can."""
+    least = _LEAST_SHARE * len(studies)
+    counts = dict(zip(OBSERVATIONS, true_observations(studies).sum(0), strict=True))
+    observations = [name for name in OBSERVATIONS if counts[name] >= least and name != NO_FINDING]
+    terms = Counter(term for study in studies for term in sorted(_other_terms(study)))
+    common = [term for term, count in terms.most_common() if count >= least]
+    specific = [term for term in common if not any(t.startswith(f"{term}/") for t in common)]
+    return (*observations, *specific)[:_MOST_TAGS]
+
+
+def _other_terms(study: Study) -> set[str]:
+    others = (tag for tag in study.tags or () if tagged_observations([tag]) == {NO_FINDING})
+    parts = ([part.strip() for part in tag.lower().split("/")] for tag in others)
+    return {"/".join(tag[:length]) for tag in parts for length in (1, 2)}
+
+
+def true_tags(studies: Sequence[Study], tags: Sequence[str]) -> Tensor:
+    """Indicators, as [studies, tags]."""
+    rows = []
+    for study, observed in zip(studies, true_observations(studies), strict=True):
+        names = _other_terms(study) | {n for n, y in zip(OBSERVATIONS, observed, strict=True) if y}
+        rows.append([float(tag in names) for tag in tags])
+    return torch.tensor(rows)
+
+
+@torch.no_grad()
+def start_from_prevalence(network: Ratchet, studies: Sequence[Study]) -> None:
+    """A random tagger's first gradients would undo what the encoder has learnt."""
+    evidence = tagger_of(network).evidence
+    evidence.weight.zero_()
+    evidence.bias.copy_(true_tags(studies, network.arch.tags).mean(0).logit(eps=1e-3))
+
+
+def train_tagger(
+    network: Ratchet,
+    studies: Sequence[Study],
+    schedule: Schedule,
+    batch_size: int,
+    checkpoint: Path,
+    team: Team,
+) -> None:
+    """Fine-tunes the tagger and the later dense blocks. A study has a tag if any view shows it."""
+    arch, tagger = network.arch, tagger_of(network)
+    labels = true_tags(studies, arch.tags)
+    is_observation = torch.tensor([tag in OBSERVATIONS for tag in arch.tags])
+    tag_weights = torch.where(is_observation, 1, _OTHER_TAG_WEIGHT).to(team.device)
+    rarity = labels * is_observation * labels.mean(0).clamp(min=_LEAST_SHARE) ** -_RARITY_POWER
+    study_weights = rarity.amax(1).clamp(min=1).tolist()
+
+    modules = list(network.encoder)
+    frozen = _FROZEN_MODULES if len(modules) > _FROZEN_MODULES else 0
+    front, back = nn.Sequential(*modules[:frozen]).eval(), nn.Sequential(*modules[frozen:])
+
+    def loss_at(_step: int, rng: random.Random) -> Tensor:
+        chosen = rng.choices(range(len(studies)), study_weights, k=team.share(batch_size))
+        views = Views.of([studies[i] for i in chosen])
+        features = back(_run(front, read_batch(views.paths, arch, rng), team))
+        logits = views.by_study(tagger.maps(features).mean(1), -math.inf).amax(1)
+        targets = labels[chosen].to(team.device)
+        return functional.binary_cross_entropy_with_logits(logits, targets, tag_weights)
+
+    optimise(nn.ModuleList([back, tagger.evidence]), loss_at, schedule, checkpoint, team)
+    network.eval()
+
+
+def tagger_of(network: Ratchet) -> Tagger:
+    assert network.tagger, "only a network with tags is trained in stages"
+    return network.tagger
+
+
+def features_of(
+    network: Ratchet, paths: Sequence[Path], rng: random.Random | None, team: Team
+) -> Tensor:
+    return _run(network.encoder, read_batch(paths, network.arch, rng), team)
+
+
+@torch.no_grad()
+def _run(module: nn.Module, images: Tensor, team: Team) -> Tensor:
+    parts = images.split(_IMAGES_IN_CACHE) if team.device.type == "cpu" else [images]
+    return torch.cat([module(p.to(team.device, memory_format=torch.channels_last)) for p in parts])
+
+
+@torch.no_grad()
+def set_thresholds(network: Ratchet, studies: Sequence[Study], team: Team) -> None:
+    """Gives each tag the threshold with the best F1 on `studies`, or NEVER if that is poor."""
+    tagger, logits = tagger_of(network), []
+    for first in range(0, len(studies), 32):
+        views = Views.of(studies[first : first + 32])
+        maps = tagger.maps(features_of(network, views.paths, None, team))
+        logits.append(views.by_study(maps.mean(1), -math.inf).amax(1).cpu())
+    labels = true_tags(studies, network.arch.tags)
+    columns = zip(network.arch.tags, torch.cat(logits).T, labels.T, strict=True)
+    for index, (tag, scores, truth) in enumerate(columns):
+        threshold, f1 = best_threshold(scores, truth)
+        # Where a tag is that common, as "normal" is, its absence is the finding.
+        is_used = f1 >= _LEAST_F1 and (tag in OBSERVATIONS or truth.mean() < 0.25)
+        tagger.thresholds[index] = threshold if is_used else NEVER
+        _log.info("%s: F1 about %.2f%s", tag, f1, "" if is_used else ", so it is never told")
+
+
+def best_threshold(logits: Tensor, truth: Tensor) -> tuple[float, float]:
+    """A threshold and its expected F1.
+
+    With a few dozen positives, the F1 that was observed jumps about from one threshold to the next.
+    So it is computed from a logistic curve fitted to the labels, and not from the labels.
+    """
+    if not _LEAST_POSITIVES <= truth.sum() < len(truth):
+        return NEVER, 0.0
+    logits, order = logits.double().sort(descending=True)
+    design = torch.stack([logits - logits.mean(), torch.ones_like(logits)], dim=1)
+    curve, ridge = torch.zeros(2).double(), 0.1 * torch.eye(2)
+    for _ in range(25):  # Newton's method
+        chances = (design @ curve).sigmoid()
+        gradient = design.T @ (chances - truth[order]) + ridge.double() @ curve
+        curve -= torch.linalg.solve(design.T * chances * (1 - chances) @ design + ridge, gradient)
+    f1 = 2 * chances.cumsum(0) / (torch.arange(1, len(chances) + 1) + chances.sum())
+    last = int(f1[:-1].argmax())
+    return float(logits[last : last + 2].mean()), float(f1[last])

@@ -1,0 +1,68 @@
+"""The folder in which a run keeps what it needs to resume."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import fcntl
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from .._atomic import replacing
+from ..convert.model_file import read_metadata
+from .data import DataError, Study
+from .recipes import Recipe
+
+VERSION = 1
+
+
+@contextlib.contextmanager
+def claim(folder: Path, recipe: Recipe, studies: Sequence[Study]) -> Iterator[None]:
+    """Refuses a folder that is in use, or whose checkpoints are those of another run."""
+    folder.mkdir(parents=True, exist_ok=True)
+    record, run = folder / "run.json", _describe(recipe, studies)
+    with (folder / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DataError(f"{folder} is in use by another run. Give another --work.") from None
+        if any(folder.glob("*.pt")) and record.exists():
+            _require_same(record, run)
+        else:
+            (folder / "views.json").unlink(missing_ok=True)
+            with replacing(record) as partial:
+                partial.write_text(json.dumps(run, indent=2))
+        for left_by_a_kill in folder.glob(".*.partial"):
+            left_by_a_kill.unlink()
+        yield
+
+
+def _require_same(record: Path, run: dict[str, object]) -> None:
+    try:
+        earlier = dict(json.loads(record.read_bytes()))
+    except (ValueError, TypeError):
+        raise DataError(f"{record} is damaged. Delete its folder to start again.") from None
+    # A setting that the record lacks is newer than it, and defaults to what happened then.
+    if changed := [name for name, value in run.items() if earlier.get(name, value) != value]:
+        raise DataError(
+            f"{record.parent} holds a run that differs in its {', '.join(changed)}. "
+            "Repeat that run's command to resume it, or give another --work."
+        )
+
+
+def _describe(recipe: Recipe, studies: Sequence[Study]) -> dict[str, object]:
+    """Names images without their folder, so that the data may move."""
+    digest = hashlib.sha256()
+    for study in studies:
+        images = [(image.path.name, image.view) for image in study.images]
+        fields = (study.split, images, study.findings, study.impression, study.tags)
+        digest.update(json.dumps(fields).encode())
+    run = dataclasses.asdict(recipe) | {
+        "start": recipe.start and read_metadata(recipe.start)["checksum"],
+        "studies": digest.hexdigest(),
+        "version": VERSION,
+    }
+    del run["precision"]  # it touches only the model file
+    return dict(json.loads(json.dumps(run)))
