@@ -25,11 +25,12 @@ def static_step(
     position: Tensor,
     text: Sequence[Tensor],
     image: Sequence[Tensor],
+    is_absent: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Feeds each row the token at `history[row, position[row]]`, and writes it into `text`.
 
-    Both caches hold each layer's keys and then values. Returns the logits, the last layer's
-    cross-attention, and the rows that were written.
+    Both caches hold each layer's keys and then values, and `is_absent` is as in `Decoder.start`.
+    Returns the logits, the last layer's cross-attention, and the rows that were written.
     """
     decoder, arch = network.decoder, network.arch
     column = position[:, None]
@@ -59,7 +60,7 @@ def static_step(
         rows += [new.keys[:, :, 0], new.values[:, :, 0]]
         x = layer.self_norm(x + attend(layer.self_attention, cached, is_hidden)[0])
         update, weights = attend(
-            layer.cross_attention, KeysValues(*image[2 * index : 2 * index + 2]), None
+            layer.cross_attention, KeysValues(*image[2 * index : 2 * index + 2]), is_absent
         )
         x = layer.cross_norm(x + update)
         x = layer.ffn_norm(x + layer.ffn_down(layer.activation(layer.ffn_up(x))))

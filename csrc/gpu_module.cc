@@ -1,4 +1,4 @@
-// ratchet_trt._gpu. python/ratchet_trt/_gpu.pyi gives the signatures.
+// ratchet_trt._gpu. `Runtime` in python/ratchet_trt/gpu/__init__.py gives the signatures.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>

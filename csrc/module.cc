@@ -28,7 +28,7 @@ py::array_t<T> to_array(const std::vector<T>& values) {
   return py::array_t<T>(std::ssize(values), values.data());
 }
 
-ChosenView prepare(const Model& model, const std::vector<TaggedPixels>& study) {
+PreparedStudy prepare(const Model& model, const std::vector<TaggedPixels>& study) {
   std::vector<View> views;
   views.reserve(study.size());
   for (const auto& [pixels, modality, body_part, view_position] : study) {
@@ -41,11 +41,11 @@ ChosenView prepare(const Model& model, const std::vector<TaggedPixels>& study) {
   return model.prepare(views);
 }
 
-py::array_t<float> logits(const Model& model, const ChosenView& view,
+py::array_t<float> logits(const Model& model, const PreparedStudy& study,
                           const std::vector<int>& tokens) {
   const std::vector<float> values = [&] {
     const py::gil_scoped_release unlocked;
-    return model.logits(view, tokens);
+    return model.logits(study, tokens);
   }();
   return to_array(values).reshape({std::ssize(tokens), ptrdiff_t{-1}});
 }
@@ -98,6 +98,7 @@ void bind_report(py::module_& module) {
       .def_readonly("impression", &Report::impression)
       .def_readonly("token_ids", &Report::token_ids)
       .def_readonly("tokens", &Report::tokens)
+      .def_readonly("token_images", &Report::token_images)
       .def_readonly("passes", &Report::passes)
       .def_readonly("images", &Report::images)
       .def_readonly("sentences", &Report::sentences)
@@ -163,10 +164,13 @@ void bind_model(py::module_& module) {
 
   py::class_<ChosenView>(module, "ChosenView")
       .def_readonly("index", &ChosenView::index)
-      .def_readonly("warnings", &ChosenView::warnings)
       .def_property_readonly("pixels", [](const ChosenView& v) {
         return to_array(v.input.pixels).reshape({v.input.size, v.input.size});
       });
+
+  py::class_<PreparedStudy>(module, "PreparedStudy")
+      .def_readonly("views", &PreparedStudy::views)
+      .def_readonly("warnings", &PreparedStudy::warnings);
 
   py::class_<Generation>(module, "Generation")
       .def("next_text", &Generation::next_text, WithoutGil())
@@ -197,6 +201,7 @@ void bind_model(py::module_& module) {
       .def_property_readonly("tokenizer", &Model::tokenizer)
       .def_property_readonly("positions",
                              [](const Model& m) { return m.config().decoder.positions; })
+      .def_property_readonly("max_views", [](const Model& m) { return m.config().views; })
       .def_property_readonly("card", &Model::card)
       .def_property_readonly("attention_shape",
                              [](const Model& model) {
@@ -215,14 +220,15 @@ void bind_model(py::module_& module) {
            })
       .def(
           "generate",
-          [](const Model& model, std::vector<ChosenView> views, const GenerateOptions& options) {
-            return Generation(model, std::move(views), options).finish();
+          [](const Model& model, std::vector<PreparedStudy> studies,
+             const GenerateOptions& options) {
+            return Generation(model, std::move(studies), options).finish();
           },
           WithoutGil())
       .def(
           "stream",
-          [](const Model& model, const ChosenView& view, const GenerateOptions& options) {
-            return std::make_unique<Generation>(model, std::vector{view}, options,
+          [](const Model& model, const PreparedStudy& study, const GenerateOptions& options) {
+            return std::make_unique<Generation>(model, std::vector{study}, options,
                                                 SessionPool::Admission::kImmediate);
           },
           py::keep_alive<0, 1>(), WithoutGil());

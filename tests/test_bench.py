@@ -16,7 +16,7 @@ from ratchet_trt.bench.peers import cpu_peers
 from ratchet_trt.convert import random_checkpoint, write_model
 from ratchet_trt.convert.networks import Ratchet
 from support.images import phantom
-from support.models import ODD_SIZES, attentive, scripted, tiny_with
+from support.models import ODD_SIZES, attentive, reading, scripted, tiny_with
 
 QUICK = {"backend": "cpu", "threads": 1, "tokens": 6, "runs": 1}
 SVG = "{http://www.w3.org/2000/svg}"
@@ -51,6 +51,16 @@ def test_the_fp32_peers_write_our_tokens(size, tmp_path):
         for peer in peers:
             assert peer.generate(model.preprocess(image), 12) == expected, peer.name
             assert peer.decode(12) == expected, peer.name
+
+
+def test_the_peers_read_every_view(tmp_path):
+    path = saved(reading(2, attentive()), tmp_path)
+    model, study = ratchet_trt.load(path, backend="cpu", threads=1), [phantom(1), phantom(2)]
+    expected, *of_one = (model.generate(s, **exactly(12)).token_ids for s in (study, *study))
+    assert expected not in of_one
+    for peer in cpu_peers(path, threads=1):
+        if peer.precision == "fp32":
+            assert peer.generate(model.preprocess(study), 12) == expected, peer.name
 
 
 def test_every_peer_follows_a_script_and_never_ends_early(tmp_path):

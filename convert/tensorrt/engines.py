@@ -8,7 +8,7 @@ import hashlib
 import json
 import logging
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,29 +56,31 @@ class Fingerprint:
         return _digest(repr(self).encode())[:24]
 
 
-def graphs_of(model: Path, precision: str) -> Iterator[tuple[str, onnx.ModelProto]]:
-    """Each network that the runtime needs, by name."""
+def graphs_of(model: Path, precision: str) -> dict[str, bytes]:
+    """Each network that the runtime needs, by name. The encoder takes one view at a time."""
     stored = StoredModel.read(model, narrowed_to=precision)
     makers: list[Callable[..., onnx.ModelProto]] = [encoder_graph]
     makers += [functools.partial(step_graph, batch=batch) for batch in _engine.STEP_BATCH_SIZES]
-    for name, make in zip(NETWORKS, makers, strict=True):
-        yield name, make(stored, precision)
+    return {
+        name: make(stored, precision).SerializeToString()
+        for name, make in zip(NETWORKS, makers, strict=True)
+    }
 
 
-def write_onnx(model: Path, precision: str, folder: Path) -> None:
-    for name, graph in graphs_of(model, precision):
-        _write(folder / f"{name}.onnx", graph.SerializeToString())
+def write_onnx(graphs: dict[str, bytes], folder: Path) -> None:
+    for name, graph in graphs.items():
+        _write(folder / f"{name}.onnx", graph)
 
 
 def build_engines(
-    model: Path, fingerprint: Fingerprint, library: Library, progress: Progress
+    graphs: dict[str, bytes], fingerprint: Fingerprint, library: Library, progress: Progress
 ) -> dict[str, bytes]:
     if library.is_rtx and (fingerprint.architecture, fingerprint.precision) == (75, "fp32"):
         raise BackendError("tensorrt_rtx has no fp32 for sm_75. Use fp16, or install tensorrt.")
     engines: dict[str, bytes] = {}
-    for name, graph in graphs_of(model, fingerprint.precision):
+    for name, graph in graphs.items():
         _log.info("Building the %s engine (%d of %d).", name, len(engines) + 1, len(NETWORKS))
-        engines[name] = library.build(graph.SerializeToString(), fingerprint.architecture, progress)
+        engines[name] = library.build(graph, fingerprint.architecture, progress)
     return engines
 
 

@@ -60,15 +60,16 @@ def step_graph(
     precision: str,
     *,
     batch: int = 1,
-    views: int = 1,
+    views: int | None = None,
     more_cross_attentions: Mapping[str, int] | None = None,
 ) -> onnx.ModelProto:
     """One token for each row of the batch. The caches are only read: the caller appends to them.
 
-    With several views there is a `cross.present` input, which is 0 for the views that a study
-    lacks. Each further cross-attention is given as its name in the model and its length. It runs
-    after the image's, and has a `<name>.present` input for its positions.
+    With several `views`, by default the model's own, there is a `cross.present` input, which is 0
+    for those that a study lacks. Each further cross-attention is given as its name in the model and
+    its length. It runs after the image's, and has a `<name>.present` input for its positions.
     """
+    views = views or model.views
     graph = _Step(model, precision, batch)
     sources = [graph.source("cross", views * model.cells, parts=views)]
     sources += [graph.source(name, n, parts=n) for name, n in (more_cross_attentions or {}).items()]

@@ -56,6 +56,7 @@ class Report:
     attention: NDArray[np.float32]
     head_attention: NDArray[np.float32]
     grids: list[tuple[float, float, float, float] | None]
+    token_images: list[int]
     token_boxes: list[tuple[int, int, int, int]]
     sentences: list[Sentence]
     stop_reason: Literal["end", "limit"]
@@ -64,8 +65,11 @@ class Report:
 
 class ChosenView:
     index: int
-    warnings: list[Warning]
     pixels: NDArray[np.float32]
+
+class PreparedStudy:
+    views: list[ChosenView]
+    warnings: list[Warning]
 
 class Generation:
     def next_text(self) -> str | None: ...
@@ -87,6 +91,7 @@ class Model:
     card: str
     tokenizer: str
     positions: int
+    max_views: int
     execution: str
     attention_shape: tuple[int, int, int]
 
@@ -100,8 +105,12 @@ class Model:
     ) -> None: ...
     def check(self, options: GenerateOptions) -> None: ...
     def verify(self, tokens_per_report: int) -> Agreement: ...
-    def prepare(self, views: Sequence[tuple[NDArray[np.float32], str, str, str]]) -> ChosenView: ...
-    def logits(self, view: ChosenView, tokens: Sequence[int]) -> NDArray[np.float32]: ...
+    def prepare(
+        self, views: Sequence[tuple[NDArray[np.float32], str, str, str]]
+    ) -> PreparedStudy: ...
+    def logits(self, study: PreparedStudy, tokens: Sequence[int]) -> NDArray[np.float32]: ...
     def decode(self, tokens: Sequence[int]) -> str: ...
-    def generate(self, views: Sequence[ChosenView], options: GenerateOptions) -> list[Report]: ...
-    def stream(self, view: ChosenView, options: GenerateOptions) -> Generation: ...
+    def generate(
+        self, studies: Sequence[PreparedStudy], options: GenerateOptions
+    ) -> list[Report]: ...
+    def stream(self, study: PreparedStudy, options: GenerateOptions) -> Generation: ...

@@ -46,35 +46,36 @@ def select(
         raise ValueError("this report holds no views to draw on. Generate it again.")
     if sentence is not None and token is not None:
         raise ValueError("give a sentence or a token, not both.")
-    tokens, box = slice(None), None
+    tokens, most, box = slice(None), None, None
     if sentence is not None:
         chosen = report.sentences[_index("sentence", sentence, report.sentences)]
-        tokens, box = slice(*chosen.token_range), chosen.box
+        tokens, most, box = slice(*chosen.token_range), chosen.image, chosen.box
     if token is not None:
         token = _index("token", token, report.tokens)
-        tokens, box = slice(token, token + 1), report.token_boxes[token]
+        tokens = slice(token, token + 1)
+        most, box = report.token_images[token], report.token_boxes[token]
     if head is not None:
         head = _index("head", head, range(report.head_attention.shape[1]))
-    if image is not None:
-        image = _index("image", image, report.views)
-    return of_tokens(report, tokens, box, head, image)
+        most, box = None, None  # they belong to the mean over heads
 
-
-def of_tokens(
-    report: Report,
-    tokens: slice,
-    box: Box | None,
-    head: int | None = None,
-    image: int | None = None,
-) -> Evidence:
-    """Keeps `box` only where it applies: to the mean over heads, in the view attended to most."""
     maps = report.attention[tokens] if head is None else report.head_attention[tokens, head]
     mean = maps.sum(axis=0) / np.float32(max(len(maps), 1))
-    read = [index for index, view in enumerate(report.views) if view.grid]
-    most = max(read, key=lambda index: mean[index].sum())
-    image = most if image is None else image
-    applies = head is None and image == most
-    return Evidence(image, report.views[image], mean[image], box if applies else None)
+    if most is None:
+        read = [index for index, view in enumerate(report.views) if view.grid]
+        most = max(read, key=lambda index: mean[index].sum())
+    image = most if image is None else _index("image", image, report.views)
+    return Evidence(image, report.views[image], mean[image], box if image == most else None)
+
+
+def of_word(report: Report, tokens: slice) -> Evidence:
+    """The box surrounds those of the word's tokens that lie in the view it attends to most."""
+    mean = report.attention[tokens].mean(axis=0)
+    images, boxes = report.token_images[tokens], report.token_boxes[tokens]
+    image = max(images, key=lambda index: mean[index].sum())
+    in_view = (box for box, index in zip(boxes, images, strict=True) if index == image)
+    lefts, tops, rights, bottoms = zip(*in_view, strict=True)
+    box = min(lefts), min(tops), max(rights), max(bottoms)
+    return Evidence(image, report.views[image], mean[image], box)
 
 
 def _index(name: str, value: int, items: Sized) -> int:

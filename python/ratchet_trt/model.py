@@ -29,7 +29,7 @@ Study: TypeAlias = "ImageSource | Sequence[ImageSource]"
 
 @dataclass(frozen=True)
 class _Prepared:
-    view: _engine.ChosenView
+    study: _engine.PreparedStudy
     read_ms: float
     views: list[View]
 
@@ -37,8 +37,8 @@ class _Prepared:
 class Model:
     """A loaded model, from `load`. Any number of threads may use it at once.
 
-    A study is one image, or a list of the views of one examination. An image is whatever
-    `read_image` takes. The options are keywords:
+    A study is one image, or a list of the views of one examination, of which the model reads at
+    most `max_views`. An image is whatever `read_image` takes. The options are keywords:
 
     - `max_tokens` (128) and `min_tokens` (0) bound the length, the prefix included.
     - `beam_size` (1) turns on beam search.
@@ -55,6 +55,7 @@ class Model:
         self.precision: str = engine.precision.name
         self.execution: str = engine.execution
         self.threads: int = engine.threads
+        self.max_views: int = engine.max_views
         self.card: dict[str, Any] = json.loads(engine.card)
 
     def generate(self, study: Study, **options: Any) -> Report:
@@ -105,7 +106,7 @@ class Model:
         checked = self._checked(options)
         prepared = self._prepare(study, is_strict(options))
         return Stream(
-            self._native.stream(prepared.view, checked),
+            self._native.stream(prepared.study, checked),
             lambda raw: from_engine(raw, self._attention_shape, prepared.read_ms, prepared.views),
         )
 
@@ -127,19 +128,25 @@ class Model:
         return self._encode("text", text)
 
     def preprocess(self, study: Study) -> NDArray[np.float32]:
-        """The square image that the network sees."""
-        return self._prepare(study).view.pixels
+        """The square image that the network sees.
+
+        A list for a model of several views gives [views, size, size]: those it reads, in order.
+        """
+        views = sorted(self._prepare(study).study.views, key=lambda view: view.index)
+        if self.max_views == 1 or is_single_image(study):
+            return views[0].pixels
+        return np.stack([view.pixels for view in views])
 
     def logits(self, study: Study, token_ids: Iterable[int]) -> NDArray[np.float32]:
         """The raw logits [tokens, vocabulary] after each id. The first must be the start token."""
-        return self._native.logits(self._prepare(study).view, _ids(token_ids))
+        return self._native.logits(self._prepare(study).study, _ids(token_ids))
 
     def decode(self, token_ids: Iterable[int]) -> str:
         """The text of some token ids."""
         return self._native.decode(_ids(token_ids))
 
     def verify(self, tokens: int = 64) -> _engine.Agreement:
-        """Compares three reports of that length with the portable CPU kernels on one thread."""
+        """Compares a few reports of that length with the portable CPU kernels on one thread."""
         if whole_number("tokens", tokens) < 1:
             raise ValueError(f"tokens must be 1 or more, but got {tokens}.")
         return self._native.verify(tokens)
@@ -189,17 +196,19 @@ class Model:
                 [(v.pixels, v.modality, v.body_part, v.view_position) for v in views]
             )
         except ImageError as error:
-            raise ImageError(f"{', '.join(map(describe, sources)) or 'study'}: {error}") from None
+            raise ImageError(f"{_names(sources) or 'study'}: {error}") from None
         if strict and chosen.warnings:
             faults = " ".join(warning.message for warning in chosen.warnings)
-            raise ImageError(f"{describe(sources[chosen.index])}: {faults}")
+            # Of several views, each warning gives its own by number.
+            blamed = sources if len(chosen.views) > 1 else [sources[chosen.views[0].index]]
+            raise ImageError(f"{_names(blamed)}: {faults}")
         return _Prepared(chosen, read_ms, [View.of(view.pixels) for view in views])
 
     def _write(self, batch: list[_Prepared], options: _engine.GenerateOptions) -> list[Report]:
-        written = self._native.generate([study.view for study in batch], options) if batch else []
+        written = self._native.generate([each.study for each in batch], options) if batch else []
         return [
-            from_engine(raw, self._attention_shape, study.read_ms, study.views)
-            for raw, study in zip(written, batch, strict=True)
+            from_engine(raw, self._attention_shape, each.read_ms, each.views)
+            for raw, each in zip(written, batch, strict=True)
         ]
 
 
@@ -237,6 +246,10 @@ def _raising(results: Iterator[Report | ImageError]) -> Iterator[Report]:
         if isinstance(result, ImageError):
             raise result
         yield result
+
+
+def _names(sources: Iterable[ImageSource]) -> str:
+    return ", ".join(map(describe, sources))
 
 
 def _ids(token_ids: Iterable[int]) -> list[int]:

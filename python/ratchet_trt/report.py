@@ -69,6 +69,8 @@ class Report:
     token_boxes: Sequence[Box] = field(default=(), repr=False)
     """Each token's attention, as `Sentence.box` gives a sentence's."""
     views: Sequence[View] = field(default=(), repr=False)
+    token_images: Sequence[int] = field(default=(), repr=False)
+    """The index of the view that each token attends to most, and that holds its box."""
 
     @property
     def token_confidences(self) -> list[float]:
@@ -164,6 +166,7 @@ def from_engine(
         warnings=[ReportWarning(warning.code, warning.message) for warning in raw.warnings],
         timings={"read": read_ms, **raw.timings},
         passes=raw.passes,
+        token_images=raw.token_images,
         token_boxes=raw.token_boxes,
         views=[View(v.size, v.thumbnail, grid) for v, grid in zip(views, raw.grids, strict=True)],
     )

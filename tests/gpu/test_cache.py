@@ -12,7 +12,7 @@ from ratchet_trt.bench import benchmark
 from ratchet_trt.commands.main import app
 from ratchet_trt.convert import random_checkpoint, write_model
 from support import fake_pycuda, fake_tensorrt
-from support.models import TINY
+from support.models import TINY, attentive, reading
 
 pytestmark = pytest.mark.usefixtures("emulated")
 
@@ -95,13 +95,15 @@ def test_engines_from_the_build_command(tiny_file, tmp_path):
         assert fact in verdict.output
 
 
-def test_the_benchmark_with_its_pycuda_peer(tiny_file, monkeypatch):
+@pytest.mark.parametrize("views", [1, 2])
+def test_the_benchmark_with_its_pycuda_peer(views, tmp_path, monkeypatch):
+    write_model(reading(views, attentive()), tmp_path / "model.ratchet")
     monkeypatch.setitem(sys.modules, "pycuda", fake_pycuda)
     monkeypatch.setattr(fake_pycuda, "driver", fake_pycuda, raising=False)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     options = {"backend": "tensorrt", "precision": "fp32", "tokens": 9, "runs": 2, "peers": True}
-    figures = benchmark(str(tiny_file), **options)
-    assert figures["gpu"] == "Emulated GPU"
+    figures = benchmark(str(tmp_path / "model.ratchet"), **options)
+    assert (figures["gpu"], figures["views"]) == ("Emulated GPU", views)
     assert [("PyCUDA" in peer["name"], peer["same_tokens"]) for peer in figures["peers"]] == [
         (True, True)
     ]

@@ -38,6 +38,7 @@ RAGGED = tiny_with(
     head_width=67,
     ffn_width=33,
     vocabulary_size=37,
+    views=2,
 )
 POSITIONS = 3
 

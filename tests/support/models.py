@@ -64,11 +64,12 @@ LARGE_VOCABULARY = tiny_with(width=61, vocabulary_size=17_203)
 
 
 @torch.no_grad()
-def attentive():
+def attentive(arch=TINY):
     """A random model whose text depends on the image: plain random features hardly vary."""
-    checkpoint = random_checkpoint(TINY)
+    checkpoint = random_checkpoint(arch)
     network, weights = Ratchet.from_checkpoint(checkpoint), checkpoint.weights
-    images = torch.tensor(np.array([phantom(seed, 64, 64) for seed in range(8)]))[:, None] / 255
+    side = arch.image_size
+    images = torch.tensor(np.array([phantom(seed, side, side) for seed in range(8)]))[:, None] / 255
     projected = network.projection(network.encoder(images).relu().flatten(2).mT).flatten(0, 1)
     mean, deviation = projected.mean(0).numpy(), projected.std(0).numpy()
     weights["projection.weight"] /= deviation[:, None]
@@ -101,6 +102,12 @@ def scripted(pieces, **changes):
     weights[f"{last}.key.weight"][:, 0] = 1
     weights[f"{last}.query.bias"][:] = 5
     return Checkpoint(arch, weights, Tokenizer(tokens, ()))
+
+
+def reading(views, checkpoint):
+    """The same weights, as a model that reads that many views."""
+    arch = dataclasses.replace(checkpoint.architecture, views=views)
+    return dataclasses.replace(checkpoint, architecture=arch)
 
 
 def with_logits(logits):

@@ -56,6 +56,10 @@ class PyTorchEngines:
         text = [views[f"self.{name}"].clone() for name in names]  # appending is the runtime's job
         image = [views[f"cross.{name}"] for name in names]
         history, position = views["history"].long(), views["position"].long()
-        results = static_step(self._network, history, position, text, image)
+        is_absent = None
+        if (present := views.get("cross.present")) is not None:
+            cells = image[0].shape[2] // present.shape[1]
+            is_absent = (present == 0)[:, :, None].expand(-1, -1, cells).flatten(1)
+        results = static_step(self._network, history, position, text, image, is_absent)
         for name, result in zip(("logits", "attention", "new_rows"), results, strict=True):
             views[name].copy_(result)

@@ -18,8 +18,8 @@ class CpuSession final : public Session {
         encoder_state_(encoder.new_state(arena_)),
         decoder_state_(context, decoder, config) {}
 
-  void encode(int slot, std::span<const float> pixels) override {
-    decoder_state_.start(slot, encoder_.run(pixels, encoder_state_));
+  void encode(int slot, int view, std::span<const float> pixels) override {
+    decoder_state_.add_view(slot, view, encoder_.run(pixels, encoder_state_));
   }
 
   std::span<const Prediction> forward(std::span<const Row> rows, Exact exact) override {

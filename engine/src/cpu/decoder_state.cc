@@ -34,7 +34,7 @@ DecoderState::DecoderState(const Context& context, const Decoder& decoder, const
   bytes_ = arena_.allocate<int8_t>(size_t{kMaxRows} * (sizes_.width + kInt4Group));
   quantized_scales_ = arena_.allocate<float>(most_rows);
 
-  const size_t longest = std::max(sizes_.positions, config.cells());
+  const size_t longest = std::max(sizes_.positions, config.memory_cells());
   text_attention_ = arena_.allocate<float>(static_cast<size_t>(sizes_.heads) * sizes_.positions);
   mask_everything_ = arena_.allocate<float>(longest);
   std::fill_n(mask_everything_, longest, kMaskedScore);
@@ -56,7 +56,7 @@ DecoderState::Slot& DecoderState::allocated(int slot) {
   Slot fresh;
   for (int layer = 0; layer < sizes_.layers; ++layer) {
     fresh.layers.push_back({.text = new_cache(sizes_.positions, decoder_.folded),
-                            .image = new_cache(config_.cells(), false),
+                            .image = new_cache(config_.memory_cells(), false),
                             .image_offsets = arena_.allocate<float>(config_.attention_size())});
   }
   fresh.pad_mask = arena_.allocate<float>(sizes_.positions);
@@ -83,17 +83,19 @@ void DecoderState::for_each_head(ptrdiff_t rows, const Job& job) const {
   });
 }
 
-void DecoderState::start(int slot, const float* memory) {
+void DecoderState::add_view(int slot, int view, const float* memory) {
   const int cells = config_.cells();
+  const int first = view * cells;
+  allocated(slot).cells = first + cells;
   for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
-    const LayerCaches& caches = allocated(slot).layers[layer];
+    const LayerCaches& caches = slots_[slot].layers[layer];
     const PackedMatrix& projection = decoder_.layers[layer].cross_memory;
     multiply(projection, memory, cells, projected_, projection);
     for_each_head(cells, [&](ptrdiff_t cell, int head) {
       const float* projected = projected_ + cell * projection.outputs();
-      store(caches.image, head, cell, projected);
+      store(caches.image, head, first + cell, projected);
       if (!decoder_.folded) return;
-      caches.image_offsets[ptrdiff_t{head} * cells + cell] =
+      caches.image_offsets[ptrdiff_t{head} * config_.memory_cells() + first + cell] =
           projected[2 * all_heads_ + head] * score_scale_;
     });
   }
@@ -184,7 +186,8 @@ void DecoderState::score_leaders(const Shortlist& shortlist, int rows) {
 
 void DecoderState::copy_slot(int from, int to, Range positions) {
   const Slot& source = slots_[from];
-  const Slot& target = allocated(to);
+  Slot& target = allocated(to);
+  target.cells = source.cells;
   std::copy_n(source.pad_mask + positions.begin, positions.size(),
               target.pad_mask + positions.begin);
   for (int layer = 0; layer < sizes_.layers; ++layer) {
@@ -192,7 +195,7 @@ void DecoderState::copy_slot(int from, int to, Range positions) {
     const LayerCaches& fresh = target.layers[layer];
     fresh.text.copy_from(old.text, positions);
     if (positions.begin > 0) continue;
-    fresh.image.copy_from(old.image, {0, config_.cells()});
+    fresh.image.copy_from(old.image, {0, source.cells});
     std::copy_n(old.image_offsets, config_.attention_size(), fresh.image_offsets);
   }
 }
@@ -255,18 +258,21 @@ void DecoderState::attend_to_text(size_t layer, std::span<const Row> rows) {
 
 // Each layer overwrites the attention record, which leaves the last one's.
 void DecoderState::attend_to_image(size_t layer, std::span<const Row> rows) {
-  const int cells = config_.cells();
+  const ptrdiff_t capacity = config_.memory_cells();
   for_each_head(std::ssize(rows), [&](ptrdiff_t i, int head) {
-    const LayerCaches& caches = slots_[rows[i].slot].layers[layer];
+    const Slot& slot = slots_[rows[i].slot];
+    const LayerCaches& caches = slot.layers[layer];
     const ptrdiff_t at = i * all_heads_ + head * head_width_;
-    const float* offsets = caches.image_offsets + ptrdiff_t{head} * cells;
+    const float* offsets = caches.image_offsets + head * capacity;
+    float* weights = image_attention_ + (i * sizes_.heads + head) * capacity;
     caches.image.attend(head,
                         {.vector = decoder_.folded ? residual_ + i * sizes_.width : projected_ + at,
                          .mask = is_masked_query(rows[i]) ? mask_everything_ : offsets,
-                         .positions = cells,
+                         .positions = slot.cells,
                          .score_scale = score_scale_,
-                         .weights = image_attention_ + (i * sizes_.heads + head) * cells,
+                         .weights = weights,
                          .output = attended_ + at});
+    std::fill(weights + slot.cells, weights + capacity, 0.0F);
   });
 }
 

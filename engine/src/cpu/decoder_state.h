@@ -15,8 +15,8 @@ class DecoderState {
  public:
   DecoderState(const Context& context, const Decoder& decoder, const Config& config);
 
-  // Starts a report in `slot`, about the image network's output [cells, width].
-  void start(int slot, const float* memory);
+  // As Session::encode, from the image network's output [cells, width].
+  void add_view(int slot, int view, const float* memory);
 
   // As Session's.
   std::span<const Prediction> forward(std::span<const Row> rows, Exact exact);
@@ -26,12 +26,13 @@ class DecoderState {
   struct LayerCaches {
     KeyValueCache text;
     KeyValueCache image;
-    float* image_offsets;  // [heads, cells], added to the scores; zero unless folded
+    float* image_offsets;  // [heads, views, cells], added to the scores; zero unless folded
   };
 
   struct Slot {
     std::vector<LayerCaches> layers;
     float* pad_mask = nullptr;  // for each position
+    int cells = 0;              // of the views that its study has
   };
 
   Slot& allocated(int slot);

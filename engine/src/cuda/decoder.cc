@@ -13,10 +13,10 @@ Decoder::Decoder(const Config& config, const Weights& weights, DeviceWeights& de
       embedding_(device.table(weights.embedding)),
       positions_(device.floats(weights.positions)),
       output_(device.panels({&weights.output, 1}, kProjectionSide)) {
-  if (config.decoder.positions > kMostAttended || config.cells() > kMostAttended) {
+  if (config.decoder.positions > kMostAttended || config.memory_cells() > kMostAttended) {
     fail<BackendError>("the cuda back end attends to at most ", kMostAttended,
                        " positions or image cells, but this model has ", config.decoder.positions,
-                       " and ", config.cells(), ". Use another back end.");
+                       " and ", config.memory_cells(), ". Use another back end.");
   }
   const Groups heads{config.decoder.head_width};
   const auto attention = [&](std::span<const Linear> in, const AttentionWeights& source) {
@@ -75,6 +75,8 @@ void Decoder::write(Program& program, const gpu::Buffers& buffers, int batch) co
     program.add(Attention{.rows = rows,
                           .cache = keys_values,
                           .to_text = to_text,
+                          .present = buffers.present(),
+                          .views = config_.views,
                           .pad_token = config_.tokens.pad,
                           .mask_pad_queries = sizes.mask_pad_queries,
                           .score_scale = 1 / std::sqrt(static_cast<float>(sizes.head_width)),

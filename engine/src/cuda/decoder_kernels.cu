@@ -178,13 +178,19 @@ __device__ void mix(const Softmax& softmax, const T* values, int count, int widt
   }
 }
 
+__device__ int cells_present(const Attention& job, int slot) {
+  int views = 1;
+  while (views < job.views && job.present[slot * job.views + views] != 0) ++views;
+  return job.cache.length / job.views * views;
+}
+
 template <typename T>
 __device__ void attend(const Attention& job, int row, int head) {
   __shared__ float scores[kMostAttended];
   const Place place(job.rows, row);
   if (!place.running) return;  // the whole block does
   const int width = job.cache.head_width;
-  const int count = job.to_text ? place.position + 1 : job.cache.length;
+  const int count = job.to_text ? place.position + 1 : cells_present(job, place.slot);
   const int64_t start = head_start(job.cache, place.slot, head);
   const int at = row * job.pitch + head * width;
 
@@ -197,8 +203,9 @@ __device__ void attend(const Attention& job, int row, int head) {
   __syncthreads();
 
   const Softmax softmax(scores, count);
-  for (int i = thread_index(); job.record != nullptr && i < count; i += kThreads) {
-    job.record[int64_t{row * job.cache.heads + head} * count + i] = softmax.weight(i);
+  for (int i = thread_index(); job.record != nullptr && i < job.cache.length; i += kThreads) {
+    job.record[int64_t{row * job.cache.heads + head} * job.cache.length + i] =
+        i < count ? softmax.weight(i) : 0;
   }
   mix(softmax, static_cast<const T*>(job.cache.values) + start, count, width, job.output + at);
 }

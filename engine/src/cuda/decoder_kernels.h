@@ -69,7 +69,9 @@ struct Projection {
 struct Attention {
   Rows rows;
   KeysValues cache;
-  bool to_text;  // up to the row's own position, and not to pads; otherwise to all of the cache
+  bool to_text;  // up to the row's own position, and not to pads; otherwise to the slot's views
+  const int32_t* present;  // [kMaxSlots, views]: ones and then zeros
+  int views;
   int pad_token;
   bool mask_pad_queries;
   float score_scale;

@@ -27,9 +27,10 @@ Buffers::Buffers(const Config& config, Precision precision, cudaStream_t stream)
       history_(entries(config), stream),
       picks_(entries(config), stream),
       attention_record_(entries(config) * config.attention_size(), stream),
+      present_(size_t{kMaxSlots} * config.views, stream),
       text_(new_cache(config.decoder.positions)),
-      image_(new_cache(config.cells())),
-      encoded_(new_array<std::byte>(cache_tensors() * image_.slot_bytes, stream)),
+      image_(new_cache(config.memory_cells())),
+      encoded_(new_array<std::byte>(cache_tensors() * view_bytes(), stream)),
       new_rows_(new_array<std::byte>(cache_tensors() * row_bytes() * kMaxSlots, stream)),
       logits_(new_array<float>(size_t{kMaxSlots} * config.decoder.vocabulary_size, stream)),
       attention_(new_array<float>(kMaxSlots * config.attention_size(), stream)) {}
@@ -60,9 +61,13 @@ std::vector<Binding> Buffers::step_bindings(int batch) const {
       binding("history", history_.device(), "int32", {batch, decoder.positions}),
       binding("position", control_.device(), "int32", {batch}),
       binding("logits", logits_.get(), "float32", {batch, decoder.vocabulary_size}),
-      binding("attention", attention_.get(), "float32", {batch, decoder.heads, config_.cells()}),
+      binding("attention", attention_.get(), "float32",
+              {batch, decoder.heads, config_.memory_cells()}),
       binding("new_rows", new_rows_.get(), cache_type(),
               {batch, cache_tensors(), decoder.heads, decoder.head_width})};
+  if (config_.views > 1) {
+    bindings.push_back(binding("cross.present", present(), "int32", {batch, config_.views}));
+  }
   for (const auto& [kind, cache] : {std::pair{"self", &text_}, std::pair{"cross", &image_}}) {
     for (int tensor = 0; tensor < cache_tensors(); ++tensor) {
       bindings.push_back(
@@ -95,32 +100,53 @@ Advance Buffers::advance_job() const {
           .half_cache = half_};
 }
 
-void Buffers::start_slot(int slot) const { fill_slot(slot, encoded_.get(), image_.slot_bytes); }
-
-void Buffers::copy_slot(int from, int to, Range positions) const {
-  if (positions.begin == 0) {
-    fill_slot(to, image_.memory.get() + from * image_.slot_bytes, image_.tensor_bytes);
+void Buffers::store_view(int slot, int view) const {
+  const size_t views = config_.views;
+  if (view == 0) clear_cache(text_, slot);
+  if (views > 1) {
+    if (view == 0) clear_cache(image_, slot);
+    for (int i = 0; i < config_.views; ++i) present_.host()[slot * views + i] = i <= view ? 1 : 0;
+    present_.upload(slot * views, views);
   }
-  // Each tensor's slot is one block, so whole slots take one copy where ranges would take many.
-  std::byte* text = text_.memory.get();
-  check(cudaMemcpy2DAsync(text + to * text_.slot_bytes, text_.tensor_bytes,
-                          text + from * text_.slot_bytes, text_.tensor_bytes, text_.slot_bytes,
-                          cache_tensors(), cudaMemcpyDeviceToDevice, stream_),
-        "copy a beam's keys and values");
-  const size_t length = config_.decoder.positions;
-  check(cudaMemcpyAsync(history_.device() + to * length, history_.device() + from * length,
-                        length * sizeof(int32_t), cudaMemcpyDeviceToDevice, stream_),
-        "copy a beam's tokens");
+  // A head's views lie end to end, so the heads of one view are one run only if there is no other.
+  const size_t runs = views > 1 ? config_.decoder.heads : 1;
+  const size_t run_bytes = view_bytes() / runs;
+  std::byte* first = image_.memory.get() + slot * image_.slot_bytes + view * run_bytes;
+  for (size_t run = 0; run < runs; ++run) {
+    check(cudaMemcpy2DAsync(first + run * views * run_bytes, image_.tensor_bytes,
+                            encoded_.get() + run * run_bytes, view_bytes(), run_bytes,
+                            cache_tensors(), cudaMemcpyDeviceToDevice, stream_),
+          "store an image's keys and values");
+  }
 }
 
-void Buffers::fill_slot(int slot, const std::byte* image, size_t tensor_pitch) const {
-  check(cudaMemcpy2DAsync(image_.memory.get() + slot * image_.slot_bytes, image_.tensor_bytes,
-                          image, tensor_pitch, image_.slot_bytes, cache_tensors(),
+void Buffers::copy_slot(int from, int to, Range positions) const {
+  const auto copy_row = [&](int32_t* rows, size_t length) {
+    check(cudaMemcpyAsync(rows + to * length, rows + from * length, length * sizeof(int32_t),
                           cudaMemcpyDeviceToDevice, stream_),
-        "store an image's keys and values");
-  // Unwritten rows get a weight of zero, but a NaN left by an earlier report would survive that.
-  check(cudaMemset2DAsync(text_.memory.get() + slot * text_.slot_bytes, text_.tensor_bytes, 0,
-                          text_.slot_bytes, cache_tensors(), stream_),
+          "copy a beam");
+  };
+  if (positions.begin == 0) {
+    copy_cache(image_, from, to);
+    if (config_.views > 1) copy_row(present_.device(), config_.views);
+  }
+  copy_cache(text_, from, to);
+  copy_row(history_.device(), config_.decoder.positions);
+}
+
+// Each tensor's slot is one block, so whole slots take one copy where ranges would take many.
+void Buffers::copy_cache(const Cache& cache, int from, int to) const {
+  std::byte* slots = cache.memory.get();
+  check(cudaMemcpy2DAsync(slots + to * cache.slot_bytes, cache.tensor_bytes,
+                          slots + from * cache.slot_bytes, cache.tensor_bytes, cache.slot_bytes,
+                          cache_tensors(), cudaMemcpyDeviceToDevice, stream_),
+        "copy a beam's keys and values");
+}
+
+// Unwritten rows get a weight of zero, but a NaN left by an earlier report would survive that.
+void Buffers::clear_cache(const Cache& cache, int slot) const {
+  check(cudaMemset2DAsync(cache.memory.get() + slot * cache.slot_bytes, cache.tensor_bytes, 0,
+                          cache.slot_bytes, cache_tensors(), stream_),
         "clear the key/value cache");
 }
 

@@ -32,8 +32,8 @@ class Buffers {
   std::vector<Binding> step_bindings(int batch) const;
   Advance advance_job() const;
 
-  // Moves the encoder's output into `slot`, and empties the slot's text cache.
-  void start_slot(int slot) const;
+  // Moves the encoder's output into `slot`, which view 0 empties first. The stream must be idle.
+  void store_view(int slot, int view) const;
 
   // As Session::copy_slot.
   void copy_slot(int from, int to, Range positions) const;
@@ -43,6 +43,7 @@ class Buffers {
   const Mirrored<int32_t>& history() const { return history_; }
   const Mirrored<Pick>& picks() const { return picks_; }
   const Mirrored<float>& attention_record() const { return attention_record_; }
+  const int32_t* present() const { return present_.device(); }
   const Cache& text_cache() const { return text_; }
   const Cache& image_cache() const { return image_; }
   std::byte* encoded() const { return encoded_.get(); }
@@ -51,9 +52,11 @@ class Buffers {
   cudaStream_t stream() const { return stream_; }
 
  private:
-  void fill_slot(int slot, const std::byte* image, size_t tensor_pitch) const;
+  void copy_cache(const Cache& cache, int from, int to) const;
+  void clear_cache(const Cache& cache, int slot) const;
   Cache new_cache(int length) const;
   size_t row_bytes() const;
+  size_t view_bytes() const { return config_.cells() * row_bytes(); }
   int cache_tensors() const { return 2 * config_.decoder.layers; }
   const char* cache_type() const { return half_ ? "float16" : "float32"; }
 
@@ -66,6 +69,7 @@ class Buffers {
   Mirrored<int32_t> history_;
   Mirrored<Pick> picks_;
   Mirrored<float> attention_record_;
+  Mirrored<int32_t> present_;  // [slots, views]: 0 where a study lacks one. Unused for one view.
   Cache text_;
   Cache image_;
   DeviceArray<std::byte> encoded_;

@@ -40,12 +40,12 @@ class Pipeline {
   Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline() { cudaStreamSynchronize(stream()); }
 
-  void encode(int slot, std::span<const float> pixels) {
+  void encode(int slot, int view, std::span<const float> pixels) {
     wait();  // a call that failed may have left copies under way
     std::ranges::copy(pixels, buffers_.pixels().host());
     buffers_.pixels().upload(0, pixels.size());
     encoder_.launch();
-    buffers_.start_slot(slot);
+    buffers_.store_view(slot, view);
     wait();
   }
 
@@ -272,9 +272,9 @@ class GpuSession final : public Session {
       : pipeline_(networks.device(),
                   [&] { return std::make_unique<Pipeline>(config, precision, *networks); }) {}
 
-  void encode(int slot, std::span<const float> pixels) override {
+  void encode(int slot, int view, std::span<const float> pixels) override {
     const DeviceScope scope(pipeline_.device());
-    pipeline_->encode(slot, pixels);
+    pipeline_->encode(slot, view, pixels);
   }
 
   std::span<const Prediction> forward(std::span<const Row> rows, Exact /*exact*/) override {

@@ -94,11 +94,13 @@ Verdict inspect(const View& view, const Network& network) {
     verdict.penalty += penalty;
   };
   if (const auto why = why_not_chest(view, seen)) {
+    verdict.is_chest = false;
     warn("not_chest", 8, *why,
          ", so a report on it means nothing. Check that it is the right file.");
   }
   if (const auto why = why_lateral(view, seen)) {
-    warn("wrong_view", 4, *why, ", but the model reads frontal ones. Give the PA or AP view.");
+    verdict.is_lateral = true;
+    warn(kWrongView, 4, *why, ", but the model reads frontal ones. Give the PA or AP view.");
   }
   if ((seen & kInverted) != 0) {
     warn("inverted", 2,

@@ -20,9 +20,13 @@ struct View {
 
 namespace guard {
 
+inline constexpr const char* kWrongView = "wrong_view";
+
 struct Verdict {
   std::vector<Warning> warnings;
   int penalty = 0;  // of a study's views, the one with the lowest is the best to read
+  bool is_chest = true;
+  bool is_lateral = false;
 };
 
 // Tags can raise a warning but not silence one, since they are often left at a default.

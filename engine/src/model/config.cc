@@ -12,6 +12,7 @@ constexpr int kMaxWidth = 1 << 16;
 constexpr int kMaxVocabulary = 1 << 20;
 constexpr int kMaxLayers = 1024;
 constexpr int kMaxKernel = 15;
+constexpr int kMaxViews = 64;
 constexpr size_t kMaxActivations = size_t{1} << 29;
 
 int integer(const JsonView& field, int least, int most) {
@@ -129,6 +130,7 @@ Config parse_config(std::string_view config_json, std::string_view preprocessing
   const DecoderConfig decoder = parse_decoder(json["decoder"]);
   return {.precision = json["precision"].choice<Precision>(
               {{"fp32", Precision::kFp32}, {"fp16", Precision::kFp16}, {"int8", Precision::kInt8}}),
+          .views = json.has("views") ? integer(json["views"], 1, kMaxViews) : 1,
           .preprocessing = preprocessing,
           .encoder = parse_encoder(json["encoder"], preprocessing.size, decoder.width),
           .decoder = decoder,

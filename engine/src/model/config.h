@@ -87,14 +87,17 @@ struct SpecialTokens {
 
 struct Config {
   Precision precision;  // as saved
+  int views;            // the most images of one study that the decoder attends to
   Preprocessing preprocessing;
   EncoderConfig encoder;
   DecoderConfig decoder;
   SpecialTokens tokens;
 
-  int cells() const { return encoder.output().pixels(); }
+  int cells() const { return encoder.output().pixels(); }  // of one view
+  // A study's views lie end to end in the decoder's memory.
+  int memory_cells() const { return views * cells(); }
   // The values that one token's attention record takes.
-  size_t attention_size() const { return static_cast<size_t>(decoder.heads) * cells(); }
+  size_t attention_size() const { return static_cast<size_t>(decoder.heads) * memory_cells(); }
 };
 
 // Throws ModelError unless the result is safe to run.

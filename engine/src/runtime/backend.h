@@ -16,7 +16,7 @@ namespace ratchet {
 inline constexpr int kMaxSlots = 16;  // studies in one session
 inline constexpr int kMaxRows = 16;   // tokens in one pass
 
-// One input token of a pass. It attends to its slot's image and to positions [0, position], and
+// One input token of a pass. It attends to its slot's views and to positions [0, position], and
 // replaces whatever the slot held at `position`. Rows of one slot come in rising position.
 struct Row {
   int slot;
@@ -38,13 +38,14 @@ class Session {
   virtual ~Session() = default;
 
   // Runs the image network, and projects its output to the slot's cross-attention keys and values.
-  virtual void encode(int slot, std::span<const float> pixels) = 0;
+  // View 0 starts a study in the slot. Any others follow in order, before its first pass.
+  virtual void encode(int slot, int view, std::span<const float> pixels) = 0;
 
   // One pass over the decoder's weights, for several studies, several tokens of one, or both.
   virtual std::span<const Prediction> forward(std::span<const Row> rows, Exact exact) = 0;
 
   // Makes slot `to` continue the report in `from`. The two agree before `positions`, and nothing
-  // after them matters. With position 0 comes the image.
+  // after them matters. With position 0 come the views.
   virtual void copy_slot(int from, int to, Range positions) = 0;
 
   // The number of rows up to which a pass is cheap enough to fill with drafts.

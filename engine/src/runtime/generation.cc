@@ -18,26 +18,26 @@ uint64_t seed_for(const std::optional<Sampling>& sampling) {
 
 }  // namespace
 
-Generation::Generation(const Model& model, std::vector<ChosenView> views, GenerateOptions options,
-                       SessionPool::Admission admission)
-    : model_(model), views_(std::move(views)), options_(std::move(options)) {
+Generation::Generation(const Model& model, std::vector<PreparedStudy> studies,
+                       GenerateOptions options, SessionPool::Admission admission)
+    : model_(model), studies_(std::move(studies)), options_(std::move(options)) {
   check_options(options_, model.config());
-  if (views_.empty() || views_.size() > kMaxSlots) {
+  if (studies_.empty() || studies_.size() > kMaxSlots) {
     fail<std::invalid_argument>("a batch holds 1 to ", kMaxSlots, " studies, but got ",
-                                views_.size(), ".");
+                                studies_.size(), ".");
   }
   session_ = model.sessions().acquire(admission);
   loop_ = std::make_unique<TokenLoop>(*session_, model.config(), model.drafts(), options_);
-  for (const ChosenView& view : views_) {
+  for (const PreparedStudy& study : studies_) {
     Sequence& sequence = sequences_.emplace_back();
     sequence.seed = seed_for(options_.sampling);
     sequence.tokens.reserve(options_.max_tokens);
     sequence.logprobs.reserve(options_.max_tokens);
     sequence.attention.reserve(options_.max_tokens * model.config().attention_size());
-    timings_.push_back({.preprocess = view.milliseconds});
+    timings_.push_back({.preprocess = study.milliseconds});
   }
   if (options_.beam_size > 1) return;  // the beams need the slots, so studies take turns
-  for (size_t study = 0; study < views_.size(); ++study) encode(study, static_cast<int>(study));
+  for (size_t study = 0; study < studies_.size(); ++study) encode(study, static_cast<int>(study));
 }
 
 std::optional<std::string> Generation::next_text() {
@@ -59,9 +59,9 @@ std::optional<std::string> Generation::next_text() {
 std::vector<Report> Generation::finish() {
   advance(options_.max_tokens);
   std::vector<Report> reports;
-  reports.reserve(views_.size());
-  for (size_t i = 0; i < views_.size(); ++i) {
-    reports.push_back(compose_report(sequences_[i], views_[i], timings_[i], model_.config(),
+  reports.reserve(studies_.size());
+  for (size_t i = 0; i < studies_.size(); ++i) {
+    reports.push_back(compose_report(sequences_[i], studies_[i], timings_[i], model_.config(),
                                      model_.vocabulary()));
   }
   return reports;
@@ -70,12 +70,15 @@ std::vector<Report> Generation::finish() {
 void Generation::encode(size_t study, int slot) {
   Stopwatch stopwatch;
   sequences_[study].slot = slot;
-  session_->encode(slot, views_[study].input.pixels);
+  const std::vector<ChosenView>& views = studies_[study].views;
+  for (int view = 0; view < std::ssize(views); ++view) {
+    session_->encode(slot, view, views[view].input.pixels);
+  }
   timings_[study].encode = stopwatch.lap();
 }
 
 void Generation::search_beams() {
-  for (size_t study = 0; study < views_.size(); ++study) {
+  for (size_t study = 0; study < studies_.size(); ++study) {
     Sequence& sequence = sequences_[study];
     encode(study, 0);
     Stopwatch stopwatch;

@@ -14,7 +14,7 @@ namespace ratchet {
 // One thread at a time may use it, and the model must outlive it.
 class Generation {
  public:
-  Generation(const Model& model, std::vector<ChosenView> views, GenerateOptions options,
+  Generation(const Model& model, std::vector<PreparedStudy> studies, GenerateOptions options,
              SessionPool::Admission admission = SessionPool::Admission::kWaitForTurn);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
@@ -32,7 +32,7 @@ class Generation {
   void search_beams();
 
   const Model& model_;
-  std::vector<ChosenView> views_;
+  std::vector<PreparedStudy> studies_;
   GenerateOptions options_;
   SessionPool::Lease session_;  // held until every sequence has stopped
   std::unique_ptr<TokenLoop> loop_;

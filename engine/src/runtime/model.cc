@@ -1,14 +1,11 @@
 #include "runtime/model.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.h"
-#include "base/stopwatch.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/kernels/dispatch.h"
 #include "cpu/usable_cores.h"
-#include "image/frontal_view.h"
 
 namespace ratchet {
 namespace {
@@ -81,28 +78,11 @@ Agreement Model::verify(int tokens_per_report) const {
       tokens_per_report);
 }
 
-ChosenView Model::prepare(std::span<const View> views) const {
-  if (views.empty()) fail<ImageError>("a study needs at least one image, but the list is empty.");
-  Stopwatch stopwatch;
-  std::vector<NetworkInput> inputs;
-  std::vector<guard::Verdict> verdicts;
-  for (const View& view : views) {
-    inputs.push_back(preprocess(view.image, config_.preprocessing));
-    verdicts.push_back(guard::inspect(view, guard_));
-  }
-  const auto rank = [&](int i) {
-    return std::pair(verdicts[i].penalty, -mirror_symmetry(inputs[i]));
-  };
-  int best = 0;
-  for (int i = 1; i < std::ssize(views); ++i) best = rank(i) < rank(best) ? i : best;
-  return {.input = std::move(inputs[best]),
-          .index = best,
-          .views_in_study = static_cast<int>(views.size()),
-          .warnings = std::move(verdicts[best].warnings),
-          .milliseconds = stopwatch.lap()};
+PreparedStudy Model::prepare(std::span<const View> views) const {
+  return prepare_study(views, config_, guard_);
 }
 
-std::vector<float> Model::logits(const ChosenView& view, std::span<const int> tokens) const {
+std::vector<float> Model::logits(const PreparedStudy& study, std::span<const int> tokens) const {
   if (tokens.empty() || tokens[0] != config_.tokens.start ||
       std::ssize(tokens) > config_.decoder.positions) {
     fail<std::invalid_argument>("token_ids must begin with the start token, ", config_.tokens.start,
@@ -111,7 +91,9 @@ std::vector<float> Model::logits(const ChosenView& view, std::span<const int> to
   vocabulary_.check_ids(tokens);
 
   const SessionPool::Lease session = sessions().acquire(SessionPool::Admission::kWaitForTurn);
-  session->encode(0, view.input.pixels);
+  for (int view = 0; view < std::ssize(study.views); ++view) {
+    session->encode(0, view, study.views[view].input.pixels);
+  }
   std::vector<float> logits;
   std::vector<Row> rows;
   for (int position = 0; position < std::ssize(tokens); ++position) {

@@ -1,8 +1,8 @@
 // The engine's entry point:
 //
 //   const Model model("chest.ratchet", {});
-//   const ChosenView view = model.prepare(views_of_one_study);
-//   const Report report = Generation(model, {view}, {}).finish()[0];
+//   const PreparedStudy study = model.prepare(views_of_one_study);
+//   const Report report = Generation(model, {study}, {}).finish()[0];
 #pragma once
 
 #include <filesystem>
@@ -52,11 +52,11 @@ class Model {
   const std::string& execution() const { return execution_; }
   int threads() const { return threads_; }
 
-  // Chooses, checks and preprocesses a study's frontal view. The images are not needed afterwards.
-  ChosenView prepare(std::span<const View> views) const;
+  // Chooses, checks and preprocesses the views to read. The images are not needed afterwards.
+  PreparedStudy prepare(std::span<const View> views) const;
 
   // The raw logits after each of `tokens`, as [tokens, vocabulary]. Include the start token.
-  std::vector<float> logits(const ChosenView& view, std::span<const int> tokens) const;
+  std::vector<float> logits(const PreparedStudy& study, std::span<const int> tokens) const;
 
   // Compares this back end with the portable CPU kernels on one thread. Reads the file again.
   Agreement verify(int tokens_per_report) const;

@@ -15,7 +15,8 @@ struct LogitSummary {
 struct Prediction {
   std::span<const float> logits;
   LogitSummary summary;
-  std::span<const float> attention;  // the last layer's cross-attention, [heads, cells]
+  // The last layer's cross-attention, [heads, views, cells]. It is 0 on views that the study lacks.
+  std::span<const float> attention;
 
   float logprob(int token) const { return logits[token] - summary.log_normalizer; }
 

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <set>
 #include <span>
+#include <utility>
 
 #include "base/error.h"
 #include "text/checks.h"
@@ -20,7 +22,8 @@ void add_sections(Report& report, int impression_token) {
   report.impression = trim(join(tokens.subspan(std::min(findings_length + 1, tokens.size()))));
 }
 
-void add_attention(Report& report, const Sequence& sequence, const ChosenView& view,
+// From the order in which the views were read to the order in which they were given.
+void add_attention(Report& report, const Sequence& sequence, const PreparedStudy& study,
                    const Config& config) {
   const size_t heads = config.decoder.heads;
   const size_t cells = config.cells();
@@ -28,55 +31,92 @@ void add_attention(Report& report, const Sequence& sequence, const ChosenView& v
   report.head_attention.resize(report.tokens.size() * heads * map_size);
   report.attention.resize(report.tokens.size() * map_size);
   for (size_t map = 0; map < report.tokens.size() * heads; ++map) {
-    float* of_head = &report.head_attention[map * map_size + view.index * cells];
-    float* mean = &report.attention[map / heads * map_size + view.index * cells];
-    for (size_t cell = 0; cell < cells; ++cell) {
-      of_head[cell] = sequence.attention[map * cells + cell];
-      mean[cell] += of_head[cell] / static_cast<float>(heads);
+    const float* recorded = &sequence.attention[map * config.memory_cells()];
+    for (const ChosenView& view : study.views) {
+      float* of_head = &report.head_attention[map * map_size + view.index * cells];
+      float* mean = &report.attention[map / heads * map_size + view.index * cells];
+      for (size_t cell = 0; cell < cells; ++cell) {
+        of_head[cell] = *recorded++;
+        mean[cell] += of_head[cell] / static_cast<float>(heads);
+      }
     }
   }
+}
+
+double sum(std::span<const float> values) {
+  return std::accumulate(values.begin(), values.end(), 0.0);
 }
 
 float confidence(std::span<const float> logprobs) {
-  const double sum = std::accumulate(logprobs.begin(), logprobs.end(), 0.0);
-  return static_cast<float>(std::exp(sum / static_cast<double>(logprobs.size())));
+  return static_cast<float>(std::exp(sum(logprobs) / static_cast<double>(logprobs.size())));
 }
 
-void add_evidence(Report& report, const ChosenView& view, const Config& config) {
+void add_evidence(Report& report, const PreparedStudy& study, const Config& config) {
   report.grids.resize(report.images);
-  report.grids[view.index] = grid_bounds(view.input);
+  std::vector<BoxFinder> finders;
+  finders.reserve(study.views.size());
+  for (const ChosenView& view : study.views) {
+    report.grids[view.index] = grid_bounds(view.input);
+    finders.emplace_back(config.encoder.output(), view.input);
+  }
 
-  const BoxFinder finder(config.encoder.output(), view.input);
   const size_t cells = config.cells();
+  const size_t map_size = report.images * cells;
   const auto map_of = [&](size_t token) {
-    return std::span(report.attention).subspan((token * report.images + view.index) * cells, cells);
+    return std::span(report.attention).subspan(token * map_size, map_size);
   };
+  // The image that has most of a map, and the box in it.
+  const auto locate = [&](std::span<const float> map) {
+    const auto part = [&](const ChosenView& view) {
+      return map.subspan(view.index * cells, cells);
+    };
+    const auto most = std::ranges::max_element(
+        study.views, {}, [&](const ChosenView& view) { return sum(part(view)); });
+    return std::pair(most->index, finders[most - study.views.begin()].box_of(part(*most)));
+  };
+
   for (size_t token = 0; token < report.tokens.size(); ++token) {
-    report.token_boxes.push_back(finder.box_of(map_of(token)));
+    const auto [image, box] = locate(map_of(token));
+    report.token_images.push_back(image);
+    report.token_boxes.push_back(box);
   }
   for (const TokenRange range : split_sentences(report.tokens)) {
-    std::vector<float> map(cells);
+    std::vector<float> map(map_size);
     for (size_t token = range.begin; token < range.end; ++token) {
       std::ranges::transform(map, map_of(token), map.begin(), std::plus{});
     }
+    const auto [image, box] = locate(map);
     const size_t length = range.end - range.begin;
     report.sentences.push_back(
         {.text = trim(join(std::span(report.tokens).subspan(range.begin, length))),
          .confidence = confidence(std::span(report.logprobs).subspan(range.begin, length)),
-         .image = view.index,
-         .box = finder.box_of(map),
+         .image = image,
+         .box = box,
          .tokens = range});
   }
 }
 
-void add_warnings(Report& report, const ChosenView& view) {
-  if (view.views_in_study > 1) {
-    report.warnings.push_back(
-        {"views_ignored",
-         concat("This model reads one view. It read view ", view.index + 1, " of ",
-                view.views_in_study, ", which looks most like a frontal one, and no other.")});
+std::string say_which_were_read(const PreparedStudy& study) {
+  std::set<int> numbers;
+  for (const ChosenView& view : study.views) numbers.insert(view.index + 1);
+  if (numbers.size() == 1) {
+    return concat("This model reads one view. It read view ", *numbers.begin(), " of ",
+                  study.images, ", which looks most like a frontal one, and no other.");
   }
-  report.warnings.insert(report.warnings.end(), view.warnings.begin(), view.warnings.end());
+  std::string list;
+  for (const int number : numbers) {
+    if (!list.empty()) list += number == *numbers.rbegin() ? " and " : ", ";
+    list += std::to_string(number);
+  }
+  return concat("This model reads at most ", numbers.size(), " views. It read views ", list, " of ",
+                study.images, ", and no other.");
+}
+
+void add_warnings(Report& report, const PreparedStudy& study) {
+  if (study.images > std::ssize(study.views)) {
+    report.warnings.push_back({"views_ignored", say_which_were_read(study)});
+  }
+  report.warnings.insert(report.warnings.end(), study.warnings.begin(), study.warnings.end());
   if (report.stop_reason == StopReason::kLimit) {
     report.warnings.push_back(
         {"cut_off", concat("The report stopped at the limit of ", report.tokens.size(),
@@ -95,21 +135,21 @@ void add_warnings(Report& report, const ChosenView& view) {
 
 }  // namespace
 
-Report compose_report(const Sequence& sequence, const ChosenView& view, const Timings& timings,
+Report compose_report(const Sequence& sequence, const PreparedStudy& study, const Timings& timings,
                       const Config& config, const Vocabulary& vocabulary) {
   Report report{};
   report.token_ids = sequence.tokens;
   report.tokens = vocabulary.decode(sequence.tokens);
   report.text = join(report.tokens);
   report.logprobs = sequence.logprobs;
-  report.images = view.views_in_study;
+  report.images = study.images;
   report.stop_reason = sequence.stop.value_or(StopReason::kLimit);
   report.timings = timings;
   report.passes = sequence.passes;
   if (config.tokens.impression) add_sections(report, *config.tokens.impression);
-  add_attention(report, sequence, view, config);
-  add_evidence(report, view, config);
-  add_warnings(report, view);
+  add_attention(report, sequence, study, config);
+  add_evidence(report, study, config);
+  add_warnings(report, study);
   return report;
 }
 

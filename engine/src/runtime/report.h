@@ -6,9 +6,9 @@
 
 #include "base/warning.h"
 #include "image/attention_box.h"
-#include "image/preprocess.h"
 #include "model/config.h"
 #include "runtime/sequence.h"
+#include "runtime/study.h"
 #include "text/sentences.h"
 #include "text/vocabulary.h"
 
@@ -29,15 +29,6 @@ struct Timings {
   double decode = 0;
 };
 
-// The view of a study that the model reads.
-struct ChosenView {
-  NetworkInput input;
-  int index;
-  int views_in_study;
-  std::vector<Warning> warnings;  // the guard's
-  double milliseconds;            // spent on preparing it
-};
-
 struct Report {
   std::string text;
   std::optional<std::string> findings;
@@ -49,7 +40,8 @@ struct Report {
   std::vector<float> head_attention;  // [tokens, heads, images, cells]; 0 on a view not read
   std::vector<float> attention;       // [tokens, images, cells], the mean over heads
   std::vector<std::optional<GridBounds>> grids;  // one per image; none for a view not read
-  std::vector<Box> token_boxes;                  // each in the view that its token attends to most
+  std::vector<int> token_images;                 // the view that each token attends to most
+  std::vector<Box> token_boxes;                  // each in that view
   std::vector<Sentence> sentences;
   StopReason stop_reason;
   std::vector<Warning> warnings;
@@ -57,7 +49,7 @@ struct Report {
   int passes;  // over the decoder's weights
 };
 
-Report compose_report(const Sequence& sequence, const ChosenView& view, const Timings& timings,
+Report compose_report(const Sequence& sequence, const PreparedStudy& study, const Timings& timings,
                       const Config& config, const Vocabulary& vocabulary);
 
 }  // namespace ratchet

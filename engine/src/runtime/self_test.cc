@@ -16,7 +16,7 @@ constexpr float kNarrowLimit = 0.1F;
 
 // Two dark lungs with ribs in a bright body, so that activations are of a usual size.
 std::vector<float> probe_image(int size, int variation) {
-  const auto shift = static_cast<float>(variation);
+  const auto shift = static_cast<float>(variation % 5);  // more would lose the lungs
   std::vector<float> pixels;
   for (int row = 0; row < size; ++row) {
     for (int column = 0; column < size; ++column) {
@@ -50,7 +50,14 @@ double mean_distance(std::span<const float> a, std::span<const float> b) {
   return sum / static_cast<double>(a.size());
 }
 
-// A second slot for the same image. Its cache is empty, so a pass there cannot lean on what the
+// Batches of studies, as their numbers of views. One report and a batch may run different networks,
+// so each meets several views, and absent ones in a slot that held more.
+std::vector<std::vector<int>> probe_batches(int views) {
+  if (views == 1) return {{1}, {1, 1}};
+  return {{views}, {1}, {2, 1}};
+}
+
+// A second slot for the same study. Its cache is empty, so a pass there cannot lean on what the
 // token loop has stored.
 int twin_of(int slot) { return kMaxSlots - 1 - slot; }
 
@@ -83,7 +90,7 @@ void compare(const Sequence& written, Session& tested, Session& reference, const
     raise_to(agreement.logit_error, std::abs(written.logprobs[position] - logprob) / scale / 4);
     const auto attention = std::span(written.attention).subspan(position * size, size);
     raise_to(agreement.attention_error,
-             mean_distance(attention, expected.attention) * config.cells() / 2);
+             mean_distance(attention, expected.attention) * config.memory_cells() / 2);
   }
 }
 
@@ -96,14 +103,16 @@ Agreement measure_agreement(Session& tested, Session& reference, const Config& c
   GenerateOptions options;
   options.min_tokens = options.max_tokens = length;
   int variation = 0;
-  for (const int batch : {1, 2}) {
-    std::vector<Sequence> sequences(batch);
-    for (int slot = 0; slot < batch; ++slot) {
-      const std::vector<float> image = probe_image(config.preprocessing.size, variation++);
+  for (const std::vector<int>& batch : probe_batches(config.views)) {
+    std::vector<Sequence> sequences(batch.size());
+    for (int slot = 0; slot < std::ssize(batch); ++slot) {
       sequences[slot].slot = slot;
-      tested.encode(slot, image);
+      for (int view = 0; view < batch[slot]; ++view) {
+        const std::vector<float> image = probe_image(config.preprocessing.size, variation++);
+        tested.encode(slot, view, image);
+        reference.encode(twin_of(slot), view, image);
+      }
       tested.copy_slot(slot, twin_of(slot), {0, 0});
-      reference.encode(twin_of(slot), image);
     }
     TokenLoop(tested, config, DraftTable(), options).run(sequences, length);
     for (const Sequence& sequence : sequences) {

@@ -17,7 +17,7 @@ struct Sequence {
   uint64_t seed = 0;  // for sampling
   std::vector<int> tokens;
   std::vector<float> logprobs;
-  std::vector<float> attention;  // [tokens, heads, cells]
+  std::vector<float> attention;  // [tokens, heads, views, cells]
   int passes = 0;                // over the decoder's weights
   std::optional<StopReason> stop;
 

@@ -43,7 +43,10 @@ def benchmark(
     runs: int = 30,
     peers: bool = False,
 ) -> dict[str, Any]:
-    """Times reports of exactly `tokens` tokens. docs/performance.md describes each figure."""
+    """Times reports of exactly `tokens` tokens, on as many views as the model reads.
+
+    docs/performance.md describes each figure.
+    """
     one_of("backend", backend, BACKENDS)
     one_of("precision", precision, PRECISIONS)
     with _model_file(model, precision) as path:
@@ -51,6 +54,7 @@ def benchmark(
             lambda: load(path, backend=backend, precision=precision, device=device, threads=threads)
         )
         with loaded:
+            study = [sample_image()] * loaded.max_views
             figures = {
                 "model": model,
                 "backend": loaded.backend,
@@ -59,20 +63,21 @@ def benchmark(
                 "cpu_kernels": _engine.selected_kernels(),
                 "processor": processor_name(),
                 "gpu": None if loaded.backend == "cpu" else Device.find(device).name,
+                "views": len(study),
                 "tokens": tokens,
                 "runs": runs,
                 "paper_s": PAPER_SECONDS,
                 "load_ms": load_ms,
-                **_measure(loaded, tokens, runs),
+                **_measure(loaded, study, tokens, runs),
                 "peers": [],
             }
             rounds = min(runs, _PEER_ROUNDS)
             if loaded.backend == "cpu":
                 if peers:
-                    figures |= compare_on_cpu(loaded, path, sample_image(), tokens, rounds)
+                    figures |= compare_on_cpu(loaded, path, study, tokens, rounds)
                 figures["limit"] = machine_limit(loaded, path, tokens)
             elif peers:
-                figures |= compare_on_gpu(loaded, path, device, sample_image(), tokens, rounds)
+                figures |= compare_on_gpu(loaded, path, device, study, tokens, rounds)
             return figures
 
 
@@ -100,18 +105,18 @@ def _model_file(model: str, precision: str) -> Iterator[Path]:
         yield path
 
 
-def _measure(model: Model, tokens: int, runs: int) -> dict[str, Any]:
-    image, length = sample_image(), exactly(tokens)
-    model.generate(image, **length)  # touches every page once
+def _measure(model: Model, study: list[Pixels], tokens: int, runs: int) -> dict[str, Any]:
+    length = exactly(tokens)
+    model.generate(study, **length)  # touches every page once
     latencies, timings = [], []
     for _ in range(runs):
-        elapsed, report = timed(lambda: model.generate(image, **length))
+        elapsed, report = timed(lambda: model.generate(study, **length))
         latencies.append(elapsed)
         timings.append(report.timings)
     stages = {stage: statistics.median(run[stage] for run in timings) for stage in timings[0]}
     memory = peak_memory_mb()
 
-    batch = [image] * min(runs, _engine.MAX_BATCH)
+    batch = [study] * min(runs, _engine.MAX_BATCH)
     batch_ms = [timed(lambda: list(model.generate_many(batch, **length)))[0] for _ in range(4)]
     return {
         "median_ms": statistics.median(latencies),

@@ -32,13 +32,13 @@ def report_times(write: Callable[[], Report]) -> Times:
 
 
 def compare_on_gpu(
-    model: Model, path: Path, device: int, image: Pixels, tokens: int, rounds: int
+    model: Model, path: Path, device: int, study: list[Pixels], tokens: int, rounds: int
 ) -> Figures:
     """One peer at a time, since a small GPU cannot hold them all."""
-    ours = functools.partial(model.generate, image, **exactly(tokens))
+    ours = functools.partial(model.generate, study, **exactly(tokens))
 
     def compare(peer: Peer) -> Figures:
-        theirs = functools.partial(peer.generate, model.preprocess(image), tokens)
+        theirs = functools.partial(peer.generate, model.preprocess(study), tokens)
         same_tokens = theirs() == ours().token_ids
         both = interleaved(
             {"both": lambda: {"theirs": timed(theirs)[0], "ours": timed(ours)[0]}}, rounds
@@ -48,19 +48,21 @@ def compare_on_gpu(
     return {"peers": list(map(compare, installed_peers(model, path, device)))}
 
 
-def compare_on_cpu(model: Model, path: Path, image: Pixels, tokens: int, rounds: int) -> Figures:
+def compare_on_cpu(
+    model: Model, path: Path, study: list[Pixels], tokens: int, rounds: int
+) -> Figures:
     peers = list(cpu_peers(path, model.threads))
     if not peers:
         return {}
-    preprocessed = model.preprocess(image)
+    preprocessed = model.preprocess(study)
     with load(path, backend="cpu", precision="fp32", threads=model.threads) as unrounded:
-        expected = unrounded.generate(image, **exactly(tokens)).token_ids
+        expected = unrounded.generate(study, **exactly(tokens)).token_ids
     same_tokens = {peer: peer.generate(preprocessed, tokens) == expected for peer in peers}
     for peer in peers:
         if peer.precision == "fp32" and not same_tokens[peer]:
             _log.warning("%s wrote other tokens than ratchet_trt does in fp32.", peer.name)
 
-    write = functools.partial(model.generate, image, **exactly(tokens))
+    write = functools.partial(model.generate, study, **exactly(tokens))
     turns = {p.name: functools.partial(_peer_times, p, preprocessed, tokens) for p in peers}
     times = interleaved({**turns, "ours": functools.partial(report_times, write)}, rounds)
     ours = times.pop("ours")

@@ -29,15 +29,20 @@ class CpuPeer(ABC):
 
     @abstractmethod
     def encode(self, preprocessed: Pixels) -> None:
-        """As in the engine, this includes the image's keys and values for every layer."""
+        """As in the engine, this includes each view's keys and values for every layer."""
 
     @abstractmethod
     def decode(self, tokens: int) -> list[int]:
-        """Writes a report for the last image."""
+        """Writes a report for the last study."""
 
     def generate(self, preprocessed: Pixels, tokens: int) -> list[int]:
         self.encode(preprocessed)
         return self.decode(tokens)
+
+
+def as_batch(preprocessed: Pixels) -> Pixels:
+    """From what `Model.preprocess` returns to [1, views, size, size]."""
+    return preprocessed.reshape(1, -1, *preprocessed.shape[-2:])
 
 
 def decode_greedily(

@@ -18,7 +18,7 @@ from ..convert.architecture import END_TOKEN, PAD_TOKEN, START_TOKEN
 from ..convert.model_file import StoredModel, read_model
 from ..convert.networks import Ratchet
 from ..images.arrays import Pixels
-from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, joined
+from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, as_batch, joined
 
 _COMPUTE_TYPES = {"fp32": "float32", "int8": "int8"}
 
@@ -33,7 +33,7 @@ class CTranslate2Peer(CpuPeer):
     def encode(self, preprocessed: Pixels) -> None:
         network = Ratchet.from_checkpoint(read_model(self._model_file))
         with torch.inference_mode():
-            memory = network.encode(torch.from_numpy(preprocessed)[None, None])[0].numpy()
+            memory = network.encode(torch.from_numpy(as_batch(preprocessed)))[0].numpy()
         self._cells = _words(len(memory))
         with tempfile.TemporaryDirectory() as folder:
             _translator_spec(StoredModel.read(self._model_file), memory).save(folder)

@@ -16,7 +16,7 @@ _BYTES_PER_WEIGHT = {"fp32": 4, "fp16": 2, "int8": 1}
 def machine_limit(model: Model, path: Path, tokens: int) -> dict[str, float]:
     """For direct convolutions in fp32, and for reading each of the file's matrices once a token."""
     config = json.loads(read_metadata(path)["config"])
-    gflop = 2 * _encoder_multiply_adds(config) / 1e9
+    gflop = 2 * model.max_views * _encoder_multiply_adds(config) / 1e9
     token_bytes = _weights_per_token(config["decoder"]) * _BYTES_PER_WEIGHT[model.precision]
     gflop_per_s, gb_per_s = _engine.measure_limits(model.threads, token_bytes)
     encoder_ms, decoder_ms = 1000 * gflop / gflop_per_s, tokens * token_bytes / gb_per_s / 1e6

@@ -13,7 +13,7 @@ from ..convert.model_file import StoredModel
 from ..convert.tensorrt.graphs import encoder_graph
 from ..convert.tensorrt.onnx_builder import GraphBuilder
 from ..images.arrays import Pixels
-from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, decode_greedily, joined, quantized
+from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, as_batch, decode_greedily, joined, quantized
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library starts
 import onnxruntime
@@ -28,7 +28,8 @@ class OnnxRuntimePeer(CpuPeer):
         self.name = f"ONNX Runtime {onnxruntime.__version__}, {precision}"
         self.precision, self._model = precision, model
         step = _StepGraph(model, precision)
-        self._encoder = _session(_with_batch_norms(encoder_graph(model, "fp32")), threads)
+        encoder = encoder_graph(model, "fp32", views=model.views)
+        self._encoder = _session(_with_batch_norms(encoder), threads)
         self._decoder = _session(step.finish(), threads)
 
         # Every tensor is bound once, so that a step neither copies nor allocates a cache.
@@ -42,7 +43,7 @@ class OnnxRuntimePeer(CpuPeer):
             self._binding.bind_ortvalue_output(tensor.name, value)
 
     def encode(self, preprocessed: Pixels) -> None:
-        (cache,) = self._encoder.run(None, {"images": preprocessed[None, None]})
+        (cache,) = self._encoder.run(None, {"images": as_batch(preprocessed)})
         for index, keys_or_values in enumerate(cache[0]):
             self._arrays[f"image.{index}"][0] = keys_or_values
 
@@ -118,7 +119,7 @@ class _StepGraph(GraphBuilder):
 
     def _attend_to_image(self, x: str, layer: int) -> str:
         name = f"decoder.{layer}.cross"
-        cache = self._cache("image", layer, self._model.cells)
+        cache = self._cache("image", layer, self._model.views * self._model.cells)
         attended = self._attention(self._linear(x, f"{name}.query"), *cache)
         return self._linear(attended, f"{name}.output")
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..convert.model_file import StoredModel
 from ..convert.tensorrt.graphs import encoder_graph
 from ..images.arrays import Pixels
-from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, decode_greedily, joined, quantized
+from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, as_batch, decode_greedily, joined, quantized
 
 # Importing OpenVINO's converter sends telemetry. This keeps it out, and the rest works without it.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
@@ -30,7 +30,8 @@ class OpenVinoPeer(CpuPeer):
             "INFERENCE_PRECISION_HINT": "f32",  # or it takes 16 bits, where the processor has them
             "KV_CACHE_PRECISION": "f32",
         }
-        encoder = core.read_model(encoder_graph(model, "fp32").SerializeToString())
+        graph = encoder_graph(model, "fp32", views=model.views)
+        encoder = core.read_model(graph.SerializeToString())
         self._encoder, self._decoder = (
             core.compile_model(network, "CPU", settings).create_infer_request()
             for network in (encoder, _StepGraph(model, precision).network)
@@ -39,7 +40,7 @@ class OpenVinoPeer(CpuPeer):
         self._embedding = self._decoder.get_tensor("embedding").data
 
     def encode(self, preprocessed: Pixels) -> None:
-        cache = self._encoder.infer(preprocessed[None, None], share_outputs=True)[0]
+        cache = self._encoder.infer(as_batch(preprocessed), share_outputs=True)[0]
         for index, keys_or_values in enumerate(cache[0]):
             self._decoder.get_tensor(f"image.{index}").data[0] = keys_or_values
 
@@ -79,7 +80,7 @@ class _StepGraph:
 
     def _attend_to_image(self, x: Any, layer: int) -> Any:
         name = f"decoder.{layer}.cross"
-        shape = (1, self._heads, self._model.cells, self._head_width)
+        shape = (1, self._heads, self._model.views * self._model.cells, self._head_width)
         keys, values = (self._input(f"image.{2 * layer + n}", np.float32, *shape) for n in (0, 1))
         return self._attention(self._linear(x, f"{name}.query"), keys, values, name)
 

@@ -23,7 +23,10 @@ class Peer(Protocol):
     name: str
 
     def generate(self, preprocessed: Pixels, tokens: int) -> list[int]:
-        """Greedy decoding with a key/value cache, and with the end token banned."""
+        """Greedy decoding with a key/value cache, and with the end token banned.
+
+        The study must have all the views that the model reads.
+        """
 
 
 def installed_peers(model: Model, path: Path, device: int) -> Iterator[Peer]:

@@ -13,6 +13,7 @@ from ..convert.architecture import END_TOKEN, START_TOKEN
 from ..gpu import Device
 from ..gpu.engines import Engines
 from ..images.arrays import Pixels
+from .cpu_peer import as_batch
 
 
 class PyCudaPeer:
@@ -35,7 +36,8 @@ class PyCudaPeer:
     def generate(self, preprocessed: Pixels, tokens: int) -> list[int]:
         self._context.push()
         try:
-            self._encode(preprocessed)
+            for view, pixels in enumerate(as_batch(preprocessed)[0]):
+                self._encode(view, pixels)
             history = self._host["history"][0]
             history[0] = START_TOKEN
             ids = [self._step(0)]
@@ -57,6 +59,9 @@ class PyCudaPeer:
             name: driver.pagelocked_zeros(self._layout[name][1], np.dtype(self._layout[name][0]))
             for name in ("images", "history", "position", "logits")
         }
+        if "cross.present" in self._layout:  # any value but 0 will do
+            present, size = self._device["cross.present"], self._bytes_in("cross.present")
+            driver.memset_d8_async(present, 1, size, self._stream)
         self._encoder, self._decoder = (
             self._engines.bind(network, {n: (int(self._device[n]), *t) for n, t in layout.items()})
             for network, layout in layouts.items()
@@ -71,30 +76,31 @@ class PyCudaPeer:
     def _upload(self, name: str) -> None:
         driver.memcpy_htod_async(self._device[name], self._host[name], self._stream)
 
-    def _encode(self, preprocessed: Pixels) -> None:
-        self._host["images"][:] = preprocessed
+    def _store(self, source: str, cache: str, part: int) -> None:
+        """Copies each head's new keys and values to that part of its cache."""
+        heads = self._layout["new_rows"][1][2]
+        size = self._bytes_in(source) // len(self._cache_names) // heads
+        copy = driver.Memcpy2D()
+        copy.width_in_bytes, copy.height = size, heads
+        copy.src_pitch, copy.dst_pitch = size, self._bytes_in(f"{cache}.0.keys") // heads
+        for index, name in enumerate(self._cache_names):
+            copy.set_src_device(int(self._device[source]) + index * heads * size)
+            copy.set_dst_device(int(self._device[f"{cache}.{name}"]) + part * size)
+            copy(self._stream)
+
+    def _encode(self, view: int, pixels: Pixels) -> None:
+        self._stream.synchronize()  # the last view may not have left the host yet
+        self._host["images"][:] = pixels
         self._upload("images")
         self._encoder.enqueue(self._stream.handle)
-        size = self._bytes_in("cross.0.keys")
-        for index, name in enumerate(self._cache_names):
-            source = int(self._device["image_cache"]) + index * size
-            driver.memcpy_dtod_async(self._device[f"cross.{name}"], source, size, self._stream)
+        self._store("image_cache", "cross", view)
 
     def _step(self, position: int) -> int:
         self._host["position"][0] = position
         self._upload("history")
         self._upload("position")
         self._decoder.enqueue(self._stream.handle)
-
-        _, heads, length, _ = self._layout["self.0.keys"][1]
-        row = self._bytes_in("self.0.keys") // heads // length
-        copy = driver.Memcpy2D()
-        copy.width_in_bytes, copy.height = row, heads
-        copy.src_pitch, copy.dst_pitch = row, length * row
-        for index, name in enumerate(self._cache_names):
-            copy.set_src_device(int(self._device["new_rows"]) + index * heads * row)
-            copy.set_dst_device(int(self._device[f"self.{name}"]) + position * row)
-            copy(self._stream)
+        self._store("new_rows", "self", position)
 
         logits = self._host["logits"]
         driver.memcpy_dtoh_async(logits, self._device["logits"], self._stream)

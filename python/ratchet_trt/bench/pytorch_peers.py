@@ -15,7 +15,7 @@ from ..convert.model_file import read_model
 from ..convert.networks import Ratchet
 from ..convert.static_networks import image_cache, static_step
 from ..images.arrays import Pixels
-from .cpu_peer import CpuPeer
+from .cpu_peer import CpuPeer, as_batch
 
 _VERSION = torch.__version__.split("+")[0]
 
@@ -31,7 +31,7 @@ class EagerPeer(CpuPeer):
 
     @torch.inference_mode()
     def encode(self, preprocessed: Pixels) -> None:
-        image = torch.from_numpy(preprocessed).to(self._device, self._dtype)[None, None]
+        image = torch.from_numpy(as_batch(preprocessed)).to(self._device, self._dtype)
         self._empty_cache = self._network.decoder.start(self._network.encode(image))
 
     @torch.inference_mode()
@@ -65,7 +65,7 @@ class GraphPeer(EagerPeer):
     def _prepare(self, tokens: int) -> None:
         network, arch = self._network, self._network.arch
         side, device = arch.image_size, self._device
-        self._image = torch.zeros(1, 1, side, side, dtype=self._dtype, device=device)
+        self._image = torch.zeros(1, arch.views, side, side, dtype=self._dtype, device=device)
         self._history = history = torch.full((1, tokens + 1), START_TOKEN, device=device)
         position = history.new_zeros(1)
         image = image_cache(network, self._image)

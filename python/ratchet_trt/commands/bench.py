@@ -83,6 +83,7 @@ def _rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
     templates = [
         ("model", "{model}, {precision}, {tokens} tokens, {runs} runs"),
         ("machine", "{processor}; {backend}, {cpu_kernels} kernels, {threads} threads"),
+        *([("study", "{views} views")] if figures["views"] > 1 else []),
         *([("gpu", "{gpu}")] if figures["gpu"] else []),
         ("median latency", "{median_ms:.1f} ms (the paper: {paper_s} s on a Titan X)"),
         ("99th percentile", "{p99_ms:.1f} ms"),

@@ -45,7 +45,8 @@ def build(
         from ..convert.tensorrt.library import find_library
 
         if onnx_only:
-            engines.write_onnx(_model_file(model, output, tokenizer, heads), precision, output)
+            path = _model_file(model, output, tokenizer, heads)
+            engines.write_onnx(engines.graphs_of(path, precision), output)
             complain(f"Wrote the {precision} graphs to {output}.")
             return
         gpu = None if arch else Device.find(device)
@@ -55,12 +56,13 @@ def build(
         name = gpu.name if gpu else ""
         fingerprint = engines.Fingerprint.of(path, precision, library, architecture, name)
         with _status_line() as progress:
+            graphs = engines.graphs_of(path, precision)
 
             def run() -> dict[str, bytes]:
-                return engines.build_engines(path, fingerprint, library, progress)
+                return engines.build_engines(graphs, fingerprint, library, progress)
 
             built = gpu.call(run) if gpu else run()
-        engines.write_onnx(path, precision, output)
+        engines.write_onnx(graphs, output)
         engines.write_engines(built, fingerprint, output)
         complain(
             f"Wrote {precision} engines for sm_{architecture} and {fingerprint.library}. Use them "

@@ -7,9 +7,15 @@ import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ..errors import BackendError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from .._engine import Accelerator
 
 _T = TypeVar("_T")
 
@@ -17,8 +23,24 @@ _T = TypeVar("_T")
 Tensors = dict[str, tuple[int, str, tuple[int, ...]]]
 
 
-def runtime() -> Any:
-    """The module that _gpu.pyi describes."""
+class BoundNetwork(Protocol):
+    def can_capture(self, stream: int) -> bool: ...
+    def enqueue(self, stream: int) -> bool: ...
+
+
+class Runtime(Protocol):
+    """What csrc/gpu_module.cc defines."""
+
+    def describe_device(self, device: int, /) -> tuple[str, int, int, int]: ...
+    def call_on_device(self, device: int, function: Callable[[], _T], /) -> _T: ...
+    def make_accelerator(
+        self, device: int, bind: Callable[[str, Tensors], BoundNetwork], /
+    ) -> Accelerator: ...
+    def make_cuda_accelerator(self, device: int, /) -> Accelerator: ...
+    def read_memory(self, address: int, size: int, stream: int, /) -> NDArray[np.uint8]: ...
+
+
+def runtime() -> Runtime:
     try:
         return importlib.import_module("ratchet_trt._gpu")
     except ImportError:
@@ -45,8 +67,7 @@ class Device:
 
     def call(self, function: Callable[[], _T]) -> _T:
         """Calls `function` with this device's primary context current."""
-        result: _T = self.caller()(function)
-        return result
+        return runtime().call_on_device(self.index, function)
 
     def caller(self) -> Callable[[Callable[[], Any]], Any]:
         """As `call`, for destructors: it works when nothing can be imported any more."""

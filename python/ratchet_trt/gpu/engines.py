@@ -9,7 +9,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ..convert.tensorrt.engines import Fingerprint, build_engines, read_engines
+from ..convert.tensorrt.engines import Fingerprint, build_engines, graphs_of, read_engines
 from ..convert.tensorrt.library import Library, find_library
 from ..errors import BackendError
 from . import Device, Tensors
@@ -54,7 +54,9 @@ class Engines:
         return device.call(
             lambda: open_cached(
                 fingerprint,
-                build=lambda: build_engines(model, fingerprint, library, progress=lambda _: None),
+                build=lambda: build_engines(
+                    graphs_of(model, precision), fingerprint, library, progress=lambda _: None
+                ),
                 open_engines=lambda serialized: cls(library, device, serialized),
             )
         )

@@ -21,7 +21,7 @@ import jinja2
 from PIL import Image
 
 from ..drawing import GLOW, heat, radiographs
-from ..evidence import Evidence, of_tokens, select
+from ..evidence import Evidence, of_word, select
 from ..report import DRAFT_NOTICE, Report, Sentence
 
 if TYPE_CHECKING:
@@ -90,11 +90,9 @@ def _words(report: Report, sentence: Sentence) -> Iterator[_Passage]:
             first + bisect.bisect_right(ends, word.start()),
             first + bisect.bisect_left(ends, word.end()) + 1,
         )
-        lefts, tops, rights, bottoms = zip(*report.token_boxes[tokens], strict=True)
-        box = min(lefts), min(tops), max(rights), max(bottoms)
         confidence = math.exp(statistics.fmean(report.logprobs[tokens]))
         yield _Passage(text[done : word.start()])
-        yield _Passage(word[0], of_tokens(report, tokens, box), confidence)
+        yield _Passage(word[0], of_word(report, tokens), confidence)
         done = word.end()
     yield _Passage(text[done:].rstrip())
 

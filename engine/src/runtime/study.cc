@@ -1,0 +1,65 @@
+#include "runtime/study.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+#include "base/stopwatch.h"
+#include "image/frontal_view.h"
+
+namespace ratchet {
+namespace {
+
+struct Candidate {
+  ChosenView view;
+  guard::Verdict verdict;
+};
+
+// The best frontal view, then the best lateral one, and then the rest by their faults.
+void sort_by_use(std::vector<Candidate>& candidates) {
+  std::ranges::stable_sort(candidates, {}, [](const Candidate& c) {
+    return std::pair(c.verdict.penalty, -mirror_symmetry(c.view.input));
+  });
+  const auto second = candidates.begin() + 1;
+  const auto lateral = std::find_if(second, candidates.end(), [](const Candidate& c) {
+    return c.verdict.is_chest && c.verdict.is_lateral;
+  });
+  if (lateral != candidates.end()) std::rotate(second, lateral, lateral + 1);
+}
+
+std::vector<Warning> warnings_about(std::span<const Candidate> read) {
+  const bool has_frontal = read[0].verdict.is_chest && !read[0].verdict.is_lateral;
+  std::vector<Warning> warnings;
+  for (const auto& [view, verdict] : read) {
+    const std::string name = read.size() > 1 ? concat("View ", view.index + 1, ": ") : "";
+    for (const auto& [code, message] : verdict.warnings) {
+      if (!has_frontal || code != guard::kWrongView) warnings.push_back({code, name + message});
+    }
+  }
+  return warnings;
+}
+
+}  // namespace
+
+PreparedStudy prepare_study(std::span<const View> views, const Config& config,
+                            const guard::Network& guard_network) {
+  if (views.empty()) fail<ImageError>("a study needs at least one image, but the list is empty.");
+  Stopwatch stopwatch;
+  const auto images = static_cast<int>(views.size());
+  std::vector<Candidate> candidates;
+  candidates.reserve(images);
+  for (int i = 0; i < images; ++i) {
+    candidates.push_back({{preprocess(views[i].image, config.preprocessing), i},
+                          guard::inspect(views[i], guard_network)});
+  }
+  sort_by_use(candidates);
+  const auto read = std::span(candidates).first(std::min(images, config.views));
+
+  PreparedStudy study{{}, images, warnings_about(read), 0};
+  for (Candidate& candidate : read) study.views.push_back(std::move(candidate.view));
+  study.milliseconds = stopwatch.lap();
+  return study;
+}
+
+}  // namespace ratchet

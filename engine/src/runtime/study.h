@@ -1,0 +1,27 @@
+// Which of a study's views the model reads.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "guard/guard.h"
+#include "model/config.h"
+
+namespace ratchet {
+
+struct ChosenView {
+  NetworkInput input;
+  int index;  // among the views as given
+};
+
+struct PreparedStudy {
+  std::vector<ChosenView> views;  // the most useful first, whatever order they were given in
+  int images;                     // as given
+  std::vector<Warning> warnings;  // the guard's, each naming its view if several are read
+  double milliseconds;            // spent on preparing it
+};
+
+PreparedStudy prepare_study(std::span<const View> views, const Config& config,
+                            const guard::Network& guard_network);
+
+}  // namespace ratchet
