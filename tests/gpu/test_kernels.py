@@ -38,7 +38,6 @@ RAGGED = tiny_with(
     head_width=67,
     ffn_width=33,
     vocabulary_size=37,
-    views=2,
 )
 POSITIONS = 3
 
@@ -56,18 +55,22 @@ def in_parallel(commands):
 
 
 @pytest.fixture(scope="module")
-def model_file(tmp_path_factory):
+def model_files(tmp_path_factory):
+    """By sanitizer. More views move addresses, but no barrier."""
+
     def shorten(tensors, metadata):
         tensors["decoder.positions"] = tensors["decoder.positions"][:POSITIONS]
         metadata["config"]["decoder"]["positions"] = POSITIONS
 
     folder = tmp_path_factory.mktemp("ragged")
     write_model(random_checkpoint(RAGGED), folder / "long.ratchet")
-    return resealed(folder / "long.ratchet", folder / "short.ratchet", shorten)
+    short = resealed(folder / "long.ratchet", folder / "short.ratchet", shorten)
+    wider = resealed(short, folder / "views.ratchet", lambda _, m: m["config"].update(views=2))
+    return {"thread": short, "address": wider}
 
 
 @pytest.fixture(scope="module")
-def write_reports(tmp_path_factory, model_file):
+def write_reports(tmp_path_factory, model_files):
     """Runs write_reports.cc with the kernels compiled for a sanitizer."""
     folder = tmp_path_factory.mktemp("sanitized")
     installed = Path(emulator.module().__file__).parent
@@ -83,7 +86,7 @@ def write_reports(tmp_path_factory, model_file):
     def run(sanitizer, precision, **variables):
         options = dict.fromkeys(("TSAN_OPTIONS", "UBSAN_OPTIONS"), "halt_on_error=1")
         options["ASAN_OPTIONS"] = "detect_leaks=0"  # the emulator counts leaks itself
-        command = [folder / sanitizer, model_file, precision]
+        command = [folder / sanitizer, model_files[sanitizer], precision]
         environment = {**os.environ, **options, **variables}
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
@@ -92,11 +95,11 @@ def write_reports(tmp_path_factory, model_file):
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
-def test_a_cpp_program_under_sanitizers(write_reports, model_file, sanitizer, precision):
+def test_a_cpp_program_under_sanitizers(write_reports, model_files, sanitizer, precision):
     done = write_reports(sanitizer, precision)
     assert (done.returncode, done.stderr) == (0, "")
     image = (np.arange(64 * 64, dtype=np.float32) % 61 / 64).reshape(64, 64)
-    expected = ratchet_trt.load(model_file, backend="cpu").generate(
+    expected = ratchet_trt.load(model_files[sanitizer], backend="cpu").generate(
         image, min_tokens=POSITIONS, max_tokens=POSITIONS
     )
     assert list(map(int, done.stdout.split())) == expected.token_ids

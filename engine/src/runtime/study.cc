@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -18,8 +19,8 @@ struct Candidate {
 
 // The best frontal view, then the best lateral one, and then the rest by their faults.
 void sort_by_use(std::vector<Candidate>& candidates) {
-  std::ranges::stable_sort(candidates, {}, [](const Candidate& c) {
-    return std::pair(c.verdict.penalty, -mirror_symmetry(c.view.input));
+  std::ranges::sort(candidates, {}, [](const Candidate& c) {
+    return std::tuple(c.verdict.penalty, -mirror_symmetry(c.view.input), c.view.index);
   });
   const auto second = candidates.begin() + 1;
   const auto lateral = std::find_if(second, candidates.end(), [](const Candidate& c) {
