@@ -110,6 +110,10 @@ class StoredModel:
         return cls(metadata, json.loads(metadata["config"]), tensors)
 
     @property
+    def views(self) -> int:
+        return int(self.config.get("views") or 1)
+
+    @property
     def cells(self) -> int:
         encoder = self.config["encoder"]
         grid = encoder["buffers"][encoder["steps"][-1]["target"]]

@@ -49,6 +49,7 @@ add_library(ratchet_engine STATIC
   src/runtime/sampler.cc
   src/runtime/self_test.cc
   src/runtime/session_pool.cc
+  src/runtime/study.cc
   src/runtime/token_loop.cc
   src/text/checks.cc
   src/text/draft_table.cc
