@@ -27,9 +27,9 @@ ROWS = [  # a label, two counts to divide, and a format
 ]
 
 
-def forced(model, image, targets):
+def forced(model, views, targets):
     """After each of the targets' beginnings: the likeliest token, and the next target's logprob."""
-    logits = model.logits(image, [START_TOKEN, *targets[:-1]]).astype(np.float64)
+    logits = model.logits(views, [START_TOKEN, *targets[:-1]]).astype(np.float64)
     logprobs = logits[np.arange(len(targets)), targets] - np.logaddexp.reduce(logits, axis=1)
     return logits.argmax(axis=1), logprobs
 
@@ -38,15 +38,15 @@ def common_length(first, second):
     return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
-def count_study(models, image):
+def count_study(models, views):
     """Each precision's counts for one study."""
-    reference = models["fp32"].generate(image, draft=False)
+    reference = models["fp32"].generate(views, draft=False)
     # Ending is a choice too.
     targets = reference.token_ids + [END_TOKEN] * (reference.stop_reason == "end")
     expected = np.array(reference.logprobs)
     for name, model in models.items():
-        report, drafted = (model.generate(image, draft=draft) for draft in (False, True))
-        likeliest, forced_logprobs = forced(model, image, targets)
+        report, drafted = (model.generate(views, draft=draft) for draft in (False, True))
+        likeliest, forced_logprobs = forced(model, views, targets)
         shared = common_length(report.token_ids, reference.token_ids)
         counts = {
             "reports": 1,
@@ -87,11 +87,12 @@ def main():
     if not (folder / "studies.jsonl").is_file():
         parser.error(f"IU X-ray is not at {folder}. Set RATCHET_DATA to the folder above data/.")
 
-    studies = read_studies(folder, arguments.split)[: arguments.limit]
+    studies = read_collection(folder).split(arguments.split)[: arguments.limit]
     models = {p: ratchet_trt.load(arguments.model, backend="cpu", precision=p) for p in PRECISIONS}
     totals = {name: Counter() for name in models}
     for study in studies:
-        for name, counts in count_study(models, ratchet_trt.read_image(study.frontal_views[0])):
+        views = [ratchet_trt.read_image(image.path) for image in study.images]
+        for name, counts in count_study(models, views):
             totals[name].update(counts)
 
     tokens = totals["fp32"]["forced tokens"]

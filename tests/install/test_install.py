@@ -29,7 +29,7 @@ def test_a_wheel_built_from_the_sdist(scripts, tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path, CHECKOUT, cwd=tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
-    assert {"ratchet_trt/models/NOTICE.md", "ratchet_trt/train/starter.py"} <= set(names)
+    assert {"ratchet_trt/models/NOTICE.md", "ratchet_trt/train/run.py"} <= set(names)
 
     run(scripts / "pip", "install", wheel, cwd=tmp_path)
     radiograph = get_testdata_file("RG1_J2KI.dcm", download=False)
