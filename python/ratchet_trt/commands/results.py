@@ -15,13 +15,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._atomic import replacing
+from .dicom_results import HEAT_MAP, REPORT
 
 JOURNAL = "ratchet-results.jsonl"
+_RESULT_NAME = r"\.(txt|json|html|sr\.dcm|heat\.dcm)(\.~\d+~)?$"
 _log = logging.getLogger(__name__)
 
 
 def is_result(file: Path) -> bool:
-    return bool(re.search(r"\.(txt|json|html)(\.~\d+~)?$", file.name)) or file.name == JOURNAL
+    return bool(re.search(_RESULT_NAME, file.name)) or file.name == JOURNAL
 
 
 def stamp(file: Path) -> list[object]:
@@ -77,25 +79,31 @@ class ResultFolder:
     def holds(self, name: Path, fingerprint: str, suffixes: Collection[str]) -> bool:
         """Whether an earlier run left exactly the files that this one would write."""
         entry = self._entries.get(str(name))
-        return (
-            entry is not None
-            and entry.fingerprint == fingerprint
-            and set(suffixes) <= self._intact(name).keys()
-        )
+        if entry is None or entry.fingerprint != fingerprint:
+            return False
+        wanted = set(suffixes)
+        if REPORT in wanted:  # only a view that was read has a heat map
+            wanted |= {HEAT_MAP} & entry.outputs.keys()
+        return wanted <= self._intact(name).keys()
 
     def warnings(self, name: Path) -> list[str]:
         """Those of a report that the folder holds."""
         return self._entries[str(name)].warnings
 
     def save(
-        self, name: Path, fingerprint: str, record: Mapping[str, Any], files: Mapping[str, str]
+        self,
+        name: Path,
+        fingerprint: str,
+        record: Mapping[str, Any],
+        files: Mapping[str, str | bytes],
     ) -> None:
-        """Writes a report in each form. `files` has the text for each suffix."""
+        """Writes a report in each form. `files` has the text or the bytes for each suffix."""
         outputs = self._intact(name) if self.holds(name, fingerprint, ()) else {}
         if not outputs:
             self._clear(name, record)
-        for suffix, text in files.items():
-            data = (text + "\n").encode("utf-8", "backslashreplace")
+        for suffix, data in files.items():
+            if isinstance(data, str):
+                data = (data + "\n").encode("utf-8", "backslashreplace")
             target = self._target(name, suffix)
             if suffix not in outputs and target.is_file() and target.read_bytes() != data:
                 _set_aside(target)
