@@ -14,6 +14,7 @@ from ..errors import ImageError
 from ..model import Model
 from ..report import Report, ReportWarning
 from .common import complain, say
+from .dicom_results import REPORT, DicomResults
 from .progress import Progress
 from .results import ResultFolder, fingerprint
 from .studies import Inputs
@@ -37,6 +38,7 @@ class Batch:
     inputs: Inputs
     as_json: bool
     as_html: bool
+    dicom: DicomResults | None = None
     counts: Counter[str] = field(default_factory=Counter)
     started: float = field(default_factory=time.monotonic)
 
@@ -65,7 +67,8 @@ class Batch:
         pending: dict[str, list[Path]] = {}
         for views in studies:
             key = fingerprint(settings, views)  # before reading, in case a file changes meanwhile
-            if all(folder.holds(names[view], key, self._suffixes()) for view in views):
+            suffixes = self._suffixes() + ([REPORT] if self.dicom else [])
+            if all(folder.holds(names[view], key, suffixes) for view in views):
                 self.counts["kept from an earlier run"] += len(views)
                 for view in () if self.as_json else views:
                     for message in folder.warnings(names[view]):
@@ -133,12 +136,20 @@ class Batch:
         if isinstance(outcome, _Reported):
             texts = {suffix: self._render(file, outcome, suffix) for suffix in self._suffixes()}
             try:
-                folder.save(name, key, _record(file, outcome), texts)
-                return outcome
+                more, fault = self._as_dicom(file, outcome)
+                folder.save(name, key, _record(file, outcome), {**texts, **more})
+                return fault or outcome
             except OSError as error:
                 outcome = f"{file}: its report cannot be written: {error.strerror}."
         folder.save_reason(name, _record(file, outcome))
         return outcome
+
+    def _as_dicom(self, file: Path, outcome: _Reported) -> tuple[dict[str, bytes], str | None]:
+        """The files, or why there are none. The input still gets the other forms."""
+        try:
+            return self.dicom.files(file, outcome.report, outcome.views) if self.dicom else {}, None
+        except ImageError as error:
+            return {}, str(error)
 
     def _suffixes(self) -> list[str]:
         return [".json" if self.as_json else ".txt", *([".html"] if self.as_html else [])]

@@ -21,6 +21,7 @@ from .common import (
     complain,
     reporting,
 )
+from .dicom_results import DicomResults
 from .results import ResultFolder, stamp
 from .studies import find_inputs, group_studies
 
@@ -52,6 +53,9 @@ def generate(
     as_json: JsonOption = False,
     as_html: Annotated[
         bool, typer.Option("--html", help="Write a page with the image and its report.")
+    ] = False,
+    as_dicom: Annotated[
+        bool, typer.Option("--dicom", help="With -o, add a Structured Report and heat maps.")
     ] = False,
     output: Annotated[
         Path | None,
@@ -95,6 +99,7 @@ def generate(
         ]
         found = find_inputs(inputs, output)
         batch = Batch(loaded, options, found, as_json, as_html)
+        batch.dicom = DicomResults(loaded, find_model(model), output) if as_dicom else None
         studies = group_studies(found)
         if as_html and output is None and (as_json or len(studies) > 1):
             raise ValueError("--html prints the page of one study and nothing else. Add -o DIR.")

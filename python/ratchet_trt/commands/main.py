@@ -13,11 +13,12 @@ from .common import new_app, say
 from .convert import convert
 from .generate import generate
 from .info import info
+from .listen import listen
 from .train import train
 from .verify import verify
 
 app = new_app()
-for command in (generate, convert, build, verify, info, train):
+for command in (generate, convert, build, verify, info, train, listen):
     app.command()(command)
 
 

@@ -48,7 +48,7 @@ def render(report: Report, title: str | None, study: Study | None) -> str:
         report=report,
         whole=whole,
         radiographs=[_data_url(p, "JPEG", quality=90) for p in radiographs(report.views, study)],
-        headings=_headings(report),
+        headings=headings(report),
         sentences=[
             (
                 _Passage(sentence.text, select(report, sentence=index), sentence.confidence),
@@ -69,7 +69,7 @@ def framed(page: str) -> str:
     )
 
 
-def _headings(report: Report) -> dict[int, str]:
+def headings(report: Report) -> dict[int, str]:
     """The sections' names, by their first sentence. None if a sentence runs through both."""
     if report.findings is None:
         return {}
