@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from .._atomic import replacing
 from ..errors import ModelError
@@ -57,11 +58,7 @@ def optimise(
     optimiser = torch.optim.AdamW(
         parameters, betas=(0.9, 0.98), weight_decay=schedule.weight_decay, fused=True
     )
-    state: dict[str, Any] = {"steps": 0}
-    if checkpoint.exists():
-        state = _read(checkpoint)
-        module.load_state_dict(state["module"])
-        optimiser.load_state_dict(state["optimiser"])
+    state = _restore(checkpoint, module, optimiser) if checkpoint.exists() else {"steps": 0}
     judged = {schedule.steps - i * schedule.steps // (2 * _JUDGEMENTS) for i in range(_JUDGEMENTS)}
     progress = _Progress(checkpoint.stem, state["steps"], schedule.steps)
 
@@ -92,13 +89,15 @@ def optimise(
 
     # From the file, so that every process also has the leader's BatchNorm statistics.
     team.wait()
-    state = _read(checkpoint)
-    module.load_state_dict(state.get("best", state["module"]))
+    if best := _restore(checkpoint, module, optimiser).get("best"):
+        module.load_state_dict(best)
 
 
-def _read(checkpoint: Path) -> dict[str, Any]:
+def _restore(checkpoint: Path, module: nn.Module, optimiser: Optimizer) -> dict[str, Any]:
     try:
         state: dict[str, Any] = torch.load(checkpoint, "cpu", weights_only=True)
+        module.load_state_dict(state["module"])
+        optimiser.load_state_dict(state["optimiser"])
     except Exception as error:  # a damaged zip or pickle can raise nearly anything
         raise ModelError(
             f"{checkpoint} cannot be read ({type(error).__name__}). Delete it to repeat its stage."
