@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -45,8 +46,9 @@ def read_collection(source: Path, images: Path | None = None) -> Collection:
             else:
                 missing.append(folders[0] / name)
         if found and (record.findings or record.impression):
-            text, tags = (record.findings, record.impression), record.tags if has_tags else None
-            studies.append(Study(record.id, patient, split, tuple(found), *text, tags))
+            sections = record.findings, record.impression
+            tags = record.tags if has_tags else None
+            studies.append(Study(record.id, patient, split, tuple(found), *sections, tags))
         else:
             left_out.append(record.id)
 
@@ -65,11 +67,11 @@ def _join(records: Iterable[Record]) -> list[Record]:
         study.images.update(record.images)
         for name in ("patient", "split", "findings", "impression", "tags"):
             known, given = getattr(study, name), getattr(record, name)
-            if known and given and known != given:
+            if known and given and str(known).split() != str(given).split():
                 raise DataError(
                     f"{record.place}: study {record.id!r} differs in its {name} from {study.place}"
                 )
-            setattr(study, name, given or known)
+            setattr(study, name, known or given)
     return list(studies.values())
 
 
@@ -89,5 +91,12 @@ def _keep_apart(what: str, split: Split, place: str, seen: dict[str, tuple[Split
 
 
 def _find(name: str, folders: list[Path]) -> Path | None:
-    paths = (folder / (name + suffix) for suffix in _IMPLIED_SUFFIXES for folder in folders)
+    # macOS and Windows spell an accented letter differently.
+    spellings = dict.fromkeys([name, *(unicodedata.normalize(f, name) for f in ("NFC", "NFD"))])
+    paths = (
+        folder / (spelling + suffix)
+        for suffix in _IMPLIED_SUFFIXES
+        for spelling in spellings
+        for folder in folders
+    )
     return next(filter(os.path.isfile, paths), None)

@@ -21,7 +21,7 @@ _SPLIT = ("split", "subset", "partition", "set")
 _IMAGE = (
     *("imagepath", "imagepaths", "imagefile", "imagefiles", "imagefilename", "dicompath"),
     *("filepath", "filepaths", "path", "paths", "images", "image", "imgpath", "img"),
-    *("files", "file", "filename", "filenames", "imagename"),
+    *("files", "file", "filename", "filenames", "imagename", "imageid"),
 )
 _VIEW = ("view", "views", "viewposition", "projection")
 _FINDINGS = ("findings", "finding")
@@ -100,8 +100,8 @@ def _value(fields: Mapping[str, Any], names: tuple[str, ...]) -> Any:
 
 
 def _text(fields: Mapping[str, Any], names: tuple[str, ...]) -> str:
-    value = _value(fields, names)
-    return "" if value is None else _as_text(value, names[0])
+    given = (_as_text(fields[name], name) for name in names if fields.get(name) is not None)
+    return next(filter(None, given), "")
 
 
 def _as_text(value: Any, what: str) -> str:
@@ -109,7 +109,7 @@ def _as_text(value: Any, what: str) -> str:
         return ""
     if not isinstance(value, str | int | float):
         raise ValueError(f"expected text for {what}, found a {type(value).__name__}")
-    return str(value).strip()
+    return str(value).replace("\0", "").replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _list(value: Any) -> list[Any]:

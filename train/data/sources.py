@@ -91,6 +91,8 @@ def _json_values(text: str, file: Path) -> Iterator[tuple[int, Any]]:
             # In JSON Lines, the parser notices an unclosed object only on the next line.
             at = line if error.colno == 1 and error.lineno == line + 1 else error.lineno
             raise DataError(f"{file}, line {at}: not valid JSON ({error.msg})") from None
+        except (RecursionError, ValueError):
+            raise DataError(f"{file}, line {line}: not valid JSON (too deep or too long)") from None
         yield line, value
 
 

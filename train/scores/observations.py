@@ -32,7 +32,10 @@ _VOCABULARY = {
         r"mediastinal (?:widening|enlargement|prominence)",
         r"mediastinum/.*(?:prominent|enlarged|large|widened)",
     ),
-    "Cardiomegaly": (r"cardiomegaly|cardiac enlargement", r"cardiomegaly"),
+    "Cardiomegaly": (
+        r"cardiomegaly|cardiac enlargement|increased? (?:in )?heart size",
+        r"cardiomegaly",
+    ),
     "Lung Opacity": (r"opacit(?:y|ies)|opacifi\w+", r"opacity"),
     "Lung Lesion": (
         r"nodules?|mass(?! effect)|masses|tumou?rs?|neoplasms?|carcinoma"
@@ -40,7 +43,8 @@ _VOCABULARY = {
         r"nodule|mass\b",
     ),
     "Edema": (
-        r"(?<!tissue )o?edema|congestion|congested|heart failure|chf",
+        r"(?<!tissue )o?edema|congest(?:ion|ed|ive)|heart failure|chf"
+        r"|vascular (?:prominence|redistribution)",
         r"pulmonary (?:edema|congestion)|heart failure",
     ),
     "Consolidation": (
@@ -49,7 +53,7 @@ _VOCABULARY = {
     ),
     "Pneumonia": (r"(?:broncho)?pneumonias?|infectious process", r"pneumonia"),
     "Atelectasis": (
-        r"atelecta\w+|(?:lobe|lobar|lung) collapse|collapsed? (?:of the )?(?:\w+ ){0,2}(?:lobe|lung)",
+        r"atelecta\w+|(?:lobe|lobar|lung) collapse|collapsed? (?:\w+ ){0,6}(?:lobes?|lung)",
         r"pulmonary atelectasis",
     ),
     "Pneumothorax": (r"\w*pneumothora(?:x|ces|xes)", r"(?:hydro|hemo)pneumothorax"),
@@ -94,28 +98,35 @@ _LARGE_BEFORE = re.compile(
 )
 _SIZE = re.compile(
     r"\b(?:(?P<large>enlarged|enlargement|(?:large|widened|wide|prominent|increased)(?! \w+al\b)"
-    r"|borderline(?! normal))|normal|unremarkable)\b"
+    r"|borderline(?! normal))|normal(?! (?:or|to) )|unremarkable)\b"
 )
 _ANOTHER_SUBJECT = _any_of(r"with|aorta|lungs?|arter\w+|hil(?:a|um)|there|lymph")
 
-_SENTENCE_END = re.compile(r"\.(?!\d)|[;!]|\n\s*\n")
+# A line break ends a sentence only before a blank line, a bullet or a capitalised word.
+_SENTENCE_END = re.compile(r"\.(?!\d)|[;!]|\n(?=[ \t]*(?:[\n*•-]|[A-Z][a-z]))")
 # Neither a negation nor a doubt reaches across these.
 _CLAUSE_BREAK = re.compile(
     r"\b(?:but|however|although|though|except|(?:apart|aside) from|other than|otherwise"
-    r"|(?=there (?:is|are|has)\b))\b|,(?= (?:with|and the|the)\b)"
+    r"|(?=there (?:is|are|has)\b))\b"
+    r"|,(?= (?:with|and the|the|mild|moderate|stable|unchanged|persistent)\b)"
 )
+# Advice, which says nothing of the image.
+_HYPOTHETICAL = re.compile(r"\b(?:if (?!any\b)|\w+ may not be\b)[^,]*")
 # These only look like negations.
 _STILL_THERE = _any_of(
     r"(?:no|not|without)(?: \w+){0,2} (?:changed?|increased?|decreased?|worsening|improvement)"
-    r"(?= in| of| since| from|$|,)|(?:partial|incomplete|near|almost|not)\w*(?: complete\w*)? resol\w+"
+    r"(?= in| of| since| from|$|,)"
+    r"|(?:partial|incomplete|near|almost|not)\w*(?: complete\w*)? resol\w+"
 )
 _DENIED_BEFORE = _any_of(
-    r"no|not|nor|neither|without|negative for|(?:free|clear|absence|resolution|removal) of|resolved"
+    r"no|not|nor|neither|without|negative for|resolved"
+    r"|(?:free|clear|clearing|absence|resolution|removal) of"
 )
 _DENIED_AFTER = re.compile(
     r"(?: (?!and\b|with\b|which\b)\w+){0,4}? (?:(?:not|no longer)(?: \w+ly| well)?"
     r" (?:seen|identified|present|visible|visualized|evident|appreciated|demonstrated)"
-    r"|resolved|cleared|removed|absent|ruled out)\b|(?: is| are)? excluded\b|: ?(?:none|no|absent)\b"
+    r"|resolved|cleared|removed|absent|ruled out)\b"
+    r"|(?: is| are)? excluded\b|: ?(?:none|no|absent)\b"
 )
 _CANNOT_EXCLUDE = _any_of(r"(?:cannot|can not|not|difficult to)(?: \w+){0,2} (?:exclude|rule)d?")
 _DOUBT_BEFORE = _any_of(
@@ -133,7 +144,7 @@ def read_observations(text: str) -> dict[str, Mention]:
 
     "No Finding" is positive where there is text and it asserts nothing but support devices.
     """
-    found = [pair for sentence in _SENTENCE_END.split(text.lower()) for pair in _read(sentence)]
+    found = [pair for sentence in _SENTENCE_END.split(text) for pair in _read(sentence)]
     mentions = {
         name: min((mention for other, mention in found if other == name), key=list(Mention).index)
         for name, _ in found
@@ -157,9 +168,10 @@ def tagged_observations(tags: Iterable[str]) -> set[str]:
 
 @lru_cache(maxsize=1 << 16)  # radiologists repeat their sentences
 def _read(sentence: str) -> tuple[tuple[str, Mention], ...]:
-    sentence = " ".join(sentence.replace("-", " ").split())
+    sentence = " ".join(sentence.lower().replace("-", " ").split())
     sentence = _STILL_THERE.sub("stable", _CANNOT_EXCLUDE.sub("doubtful", sentence))
-    return tuple(pair for clause in _CLAUSE_BREAK.split(sentence) for pair in _read_clause(clause))
+    clauses = _CLAUSE_BREAK.split(_HYPOTHETICAL.sub("", sentence))
+    return tuple(pair for clause in clauses for pair in _read_clause(clause))
 
 
 def _read_clause(clause: str) -> Iterator[tuple[str, Mention]]:

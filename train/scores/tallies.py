@@ -18,6 +18,11 @@ FINDINGS = ("Cardiomegaly", "Lung Opacity", "Atelectasis", "Pleural Effusion")
 _ORDERS = np.arange(4)
 
 
+def ratio(part: Array, whole: Array) -> Array:
+    """0 where the whole is 0."""
+    return np.asarray(part / np.where(whole > 0, whole, 1))
+
+
 def count_grams(cleaned: str) -> list[Grams]:
     """The 1- to 4-grams of a cleaned report."""
     words = cleaned.split()
@@ -52,10 +57,9 @@ def observation_tally(written: Array, true: Array) -> Array:
 
 
 def precision_recall_f1(totals: Array) -> Array:
-    """The three along the last axis. Each is 0 where it would divide by 0."""
+    """The three, along the last axis."""
     agreed, written, true = totals[..., :1], totals[..., 1:2], totals[..., 2:]
-    divisors = np.concatenate([written, true, (written + true) / 2], axis=-1)
-    return np.asarray(agreed / np.where(divisors > 0, divisors, 1))
+    return ratio(agreed, np.concatenate([written, true, (written + true) / 2], axis=-1))
 
 
 def finding_f1(totals: Array) -> Array:

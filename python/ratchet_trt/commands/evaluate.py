@@ -1,0 +1,202 @@
+"""`ratchet-trt evaluate`."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .._atomic import replacing
+from ..errors import ImageError, RatchetError
+from ..loading import load
+from ..model import Model
+from ..options import one_of
+from ..report import DRAFT_NOTICE, Report
+from .common import (
+    BackendOption,
+    DeviceOption,
+    EnginesOption,
+    JsonOption,
+    PrecisionOption,
+    ThreadsOption,
+    complain,
+    reporting,
+    say,
+    say_table,
+)
+from .progress import Progress
+
+if TYPE_CHECKING:
+    from ..train.data import Study
+    from ..train.scores.evaluation import Evaluation
+
+_SECTIONS = {"findings": "findings", "both": "findings and impression"}
+_TOKENIZATION = "R2Gen's cleaning, which counts full stops; whole references"
+
+
+def evaluate(
+    data: Annotated[
+        Path, typer.Argument(help="A manifest, Open-i's XML, annotation.json or MIMIC-CXR tables.")
+    ],
+    model: Annotated[str, typer.Option(help="A .ratchet file or a bundled model.")] = "starter",
+    split: Annotated[str, typer.Option(help="train, val, test or all.")] = "test",
+    sections: Annotated[
+        str, typer.Option(metavar="|".join(_SECTIONS), help="`both` adds the impression.")
+    ] = "findings",
+    images: Annotated[
+        Path | None, typer.Option(help="Where image paths start.", show_default="beside DATA")
+    ] = None,
+    backend: BackendOption = "auto",
+    precision: PrecisionOption = "auto",
+    threads: ThreadsOption = None,
+    device: DeviceOption = 0,
+    engines: EnginesOption = None,
+    max_tokens: Annotated[int, typer.Option(help="The longest report, in tokens.")] = 128,
+    beam_size: Annotated[int, typer.Option(help="Search with this many beams.")] = 1,
+    as_json: JsonOption = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", dir_okay=False, help="Save the reports as JSON Lines."),
+    ] = None,
+) -> None:
+    """Score a model on your studies, beside a fixed report and shuffled images."""
+    with reporting():
+        _require_extra()
+        from ..train.data import read_collection
+        from ..train.scores import evaluation
+
+        with_impression = one_of("--sections", sections, _SECTIONS) == "both"
+        if output and output.exists() and not _holds_reports(output):
+            raise ValueError(f"{output} holds something other than saved reports. Choose another.")
+        collection = read_collection(data, images)
+        complain(collection.summary())
+        for path in collection.missing_images:
+            complain(f"warning: {path}: the image is missing.")
+        studies, not_scored = evaluation.studies_to_score(collection, split, with_impression)
+        fixed = evaluation.choose_fixed_report(collection, studies, with_impression)
+
+        options = {"max_tokens": max_tokens, "beam_size": beam_size}
+        with load(
+            model,
+            backend=backend,
+            precision=precision,
+            device=device,
+            threads=threads,
+            engines=engines,
+        ) as loaded:
+            written = _write_reports(loaded, studies, options)
+            records = list(_saving(written, output) if output else written)
+        failed = {record["id"]: record["error"] for record in records if "error" in record}
+        records = [record for record in records if record["id"] not in failed]
+        if len(records) < 2:
+            raise RatchetError(f"{len(failed)} of {len(studies)} studies failed: too many to score")
+
+        complain("Scoring")
+        result = evaluation.evaluate(
+            [study for study in studies if study.id not in failed],
+            [(record["findings"], record["impression"]) for record in records],
+            fixed,
+            with_impression,
+        )
+        run = {
+            "model": model,
+            "backend": loaded.backend,
+            "precision": loaded.precision,
+            **options,
+            "data": str(data),
+            "split": split,
+            "sections": _SECTIONS[sections],
+            "tokenization": _TOKENIZATION,
+            "studies": len(records),
+            "failed": failed,
+            "not_scored": not_scored,
+            "missing_images": list(map(str, collection.missing_images)),
+            "warnings": Counter(code for record in records for code in record["warnings"]),
+        }
+        if as_json:
+            say(json.dumps(run | dataclasses.asdict(result)))
+        else:
+            _print(run, result)
+    raise typer.Exit(1 if failed else 0)
+
+
+def _require_extra() -> None:
+    for module in ("charset_normalizer", "pycocoevalcap"):
+        if importlib.util.find_spec(module) is None:
+            raise RatchetError(
+                f"evaluate needs {module}. In a checkout of ratchet_trt, run:"
+                " pip install '.[evaluate]'"
+            )
+
+
+def _holds_reports(file: Path) -> bool:
+    """Guards the manifest, which is JSON Lines too, against being overwritten."""
+    with file.open("rb") as lines:
+        first = lines.readline(1000)
+    return not first or DRAFT_NOTICE.encode() in first
+
+
+def _write_reports(
+    model: Model, studies: Sequence[Study], options: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    views = [
+        [image.path for image in sorted(study.images, key=lambda image: image.view != "frontal")]
+        for study in studies
+    ]
+    results = model.generate_many(views, errors="return", **options)
+    with Progress("Writing reports", len(studies)) as progress:
+        for study, result in zip(studies, results, strict=True):
+            if isinstance(result, ImageError):
+                progress.clear()
+                complain(f"error: study {study.id}: {result}")
+            yield {"notice": DRAFT_NOTICE, "id": study.id, **_outcome(result)}
+            progress.advance()
+
+
+def _saving(records: Iterator[dict[str, Any]], output: Path) -> Iterator[dict[str, Any]]:
+    with replacing(output) as partial, partial.open("w") as file:
+        for record in records:
+            print(json.dumps(record), file=file)
+            yield record
+
+
+def _outcome(result: Report | ImageError) -> dict[str, Any]:
+    if isinstance(result, ImageError):
+        return {"error": str(result)}
+    return {
+        "findings": result.text if result.findings is None else result.findings,
+        "impression": result.impression or "",
+        "warnings": sorted({warning.code for warning in result.warnings}),
+    }
+
+
+def _print(run: dict[str, Any], result: Evaluation) -> None:
+    from ..train.scores.resampling import RESAMPLES
+    from ..train.scores.table import observation_table, score_table
+
+    counts = {
+        "studies scored": run["studies"],
+        "failed": len(run["failed"]),
+        f"with no true {run['sections']}": len(run["not_scored"]),
+    }
+    fixed = result.fixed_report
+    rows = [
+        ("model", f"{run['model']} on {run['backend']}, {run['precision']}"),
+        ("split", f"{run['split']}: " + ", ".join(f"{n} {k}" for k, n in counts.items() if n)),
+        ("sections", run["sections"]),
+        ("tokenization", run["tokenization"]),
+        ("observations", f"read from the whole report, judged against {result.judged_against}"),
+        ("fixed report", f"that of study {fixed.study}, chosen on {fixed.chosen_on}"),
+        ("distinct reports", f"{result.distinct_reports} (true: {result.distinct_true_reports})"),
+        ("intervals", f"95%, from {RESAMPLES} resamples of the patients"),
+        ("warnings", ", ".join(f"{n} {code}" for code, n in run["warnings"].items()) or "none"),
+        *((name, f"left out: {reason}") for name, reason in result.scores_left_out.items()),
+    ]
+    say_table(rows)
+    say(f"\n{score_table(result)}\n\n{observation_table(result)}")
