@@ -11,6 +11,7 @@ from .. import __version__
 from .build import build
 from .common import new_app, say
 from .convert import convert
+from .evaluate import evaluate
 from .generate import generate
 from .info import info
 from .listen import listen
@@ -18,7 +19,7 @@ from .train import train
 from .verify import verify
 
 app = new_app()
-for command in (generate, convert, build, verify, info, train, listen):
+for command in (generate, convert, build, verify, info, train, evaluate, listen):
     app.command()(command)
 
 
