@@ -28,7 +28,8 @@ def train_end_to_end(
     team: Team,
     judge: Callable[[], float] | None,
 ) -> None:
-    share, orders = team.share(batch_size), {}
+    share = team.share(batch_size)
+    orders: dict[int, list[Target]] = {}
 
     def target_at(place: int) -> Target:
         """Each epoch visits every study once."""
@@ -43,7 +44,7 @@ def train_end_to_end(
         views = Views.of([target.study for target in batch], rng)
         images = read_batch(views.paths, network.arch, rng)
         features = network.encoder(images.to(team.device, memory_format=torch.channels_last))
-        inputs, wanted = token_batch(batch, team.device)
+        inputs, wanted = token_batch([target.tokens for target in batch], team.device)
         cache = network.decoder.start(*views.end_to_end(network.project(features)))
         logits, _ = network.decoder(inputs, cache)
         return functional.cross_entropy(logits.mT, wanted, ignore_index=PAD_TOKEN)

@@ -71,7 +71,7 @@ PRESETS = {
                 vocabulary_size=1400,
             ),
             tagging=Stage(4, 16, 4e-4, least_steps=200),
-            writing=Stage(16, 32, 1.5e-3, least_steps=600),
+            writing=Stage(9, 32, 1.5e-3, least_steps=600),
             precision="fp16",
             teacher="timm/resnet18.a1_in1k",
         ),

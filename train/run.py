@@ -15,7 +15,7 @@ from torch import nn
 
 from ..convert import Architecture, Checkpoint, Tokenizer, write_model
 from ..convert.checkpoint import NOT_FOR_DIAGNOSIS
-from ..convert.drafts import draft_table
+from ..convert.drafts import Ngrams, draft_table
 from ..convert.model_file import read_model
 from ..convert.networks import Ratchet
 from ..loading import load
@@ -26,16 +26,18 @@ from .distil import distil
 from .end_to_end import train_end_to_end
 from .imagenet import load_densenet
 from .loop import Schedule
+from .phrasebook import Phrasebook
 from .recipes import Recipe, Stage
 from .scores import quick_scores
-from .targets import LONGEST_REPORT, Target, has_sections, targets_of
+from .targets import has_sections, whole_reports
 from .team import Team, join_team
 from .text import SECTION_BREAK, sentences_of, train_tokenizer
 from .views import with_views_read
-from .wording import train_wording
+from .wording import Lessons, train_wording
 
 _log = logging.getLogger(__name__)
 _MOST_VALIDATION_STUDIES = 2000
+_REPORTS_FOR_DRAFTS = 2000
 
 
 def train(
@@ -93,7 +95,10 @@ class _Run:
             arch, self.tokenizer = recipe.architecture, self.start.tokenizer
         else:
             arch, self.tokenizer = _fit_to_data(recipe, training)
-        self.targets = self._targets(arch)
+        if not has_sections(training):
+            arch = dataclasses.replace(arch, impression_token=None)
+        self.encoder = TextEncoder(self.tokenizer.tokens, self.tokenizer.merges)
+        self.drafts: Sequence[Ngrams] = ()
 
         torch.manual_seed(0)
         self.network = Ratchet(arch, recipe.dropout)
@@ -119,14 +124,35 @@ class _Run:
                     module.eval()
 
         if recipe.tagging:
-            if not self.start:
-                tagging.start_from_prevalence(network, self.training)
-            plan = self._plan(recipe.tagging, len(self.training), "tagger.pt")
-            tagging.train_tagger(network, self.training, *plan)
-            tagging.set_thresholds(network, self.validation, team)
-        method = train_wording if recipe.tagging else train_end_to_end
-        plan = self._plan(recipe.writing, len(self.targets), "writer.pt")
-        method(network, self.targets, *plan, self._judge)
+            self._train_in_stages(recipe.tagging)
+        else:
+            targets = whole_reports(self.training, network.arch, self.encoder, recipe.raw_text)
+            self.drafts = draft_table(target.tokens for target in targets)
+            plan = self._plan(recipe.writing, len(targets), "writer.pt")
+            train_end_to_end(network, targets, *plan, self._judge)
+
+    def _train_in_stages(self, stage: Stage) -> None:
+        network, studies = self.network, self.training
+        if not self.start:
+            tagging.start_from_prevalence(network, studies)
+        told_before = tagging.told_tags(network)
+        tagging.train_tagger(network, studies, *self._plan(stage, len(studies), "tagger.pt"))
+        tagging.set_thresholds(network, self.validation, self.team)
+
+        truth = tagging.true_tags(studies, network.arch.tags)
+        book = Phrasebook(studies, truth, tagging.told_tags(network))
+        _require_words(book, self.recipe)
+        tagging.tell_only(network, book.tags)
+        _log.info("The model can report: %s", ", ".join(book.tags) or "nothing")
+        _log.info("Where it finds none of them, it writes: %s", " ".join(book.stock))
+        if lost := [tag for tag in told_before if tag not in book.tags]:
+            _log.warning("The model will no longer report: %s", ", ".join(lost))
+
+        lessons = Lessons(book, network.arch, self.encoder)
+        examples = lessons.draw(_REPORTS_FOR_DRAFTS, random.Random(0))
+        self.drafts = draft_table(lesson.tokens for lesson in examples)
+        plan = self._plan(self.recipe.writing, len(studies), "writer.pt")
+        train_wording(network, lessons, *plan, self._judge)
 
     def checkpoint(self) -> Checkpoint:
         weights = {
@@ -134,20 +160,7 @@ class _Run:
             for name, tensor in self.network.state_dict().items()
             if tensor.is_floating_point()
         }
-        drafts = draft_table(target.tokens for target in self.targets)
-        return Checkpoint(self.network.arch, weights, self.tokenizer, self._card(), drafts)
-
-    def _targets(self, arch: Architecture) -> list[Target]:
-        encoder = TextEncoder(self.tokenizer.tokens, self.tokenizer.merges)
-        targets = targets_of(self.training, arch, encoder, self.recipe.raw_text)
-        sections = "" if arch.impression_token is None else " both findings and an impression,"
-        needs = f"has{sections} at most {LONGEST_REPORT} tokens and a sentence left after cleaning"
-        if not targets:
-            raise DataError(f"no report in the train split {needs}.")
-        _log.info(
-            "Of %d studies, %d have a report that %s", len(self.training), len(targets), needs
-        )
-        return targets
+        return Checkpoint(self.network.arch, weights, self.tokenizer, self._card(), self.drafts)
 
     def _plan(self, stage: Stage, studies: int, file: str) -> tuple[Schedule, int, Path, Team]:
         steps = self._capped(stage.steps_for(studies))
@@ -193,6 +206,21 @@ class _Run:
         return {"name": recipe.name, **card, "source": f"{card['source']}."}
 
 
+def _require_words(book: Phrasebook, recipe: Recipe) -> None:
+    """A model that could only ever call an image normal must not be written."""
+    if not book.stock:
+        raise DataError(
+            "training in stages needs English findings, but found no sentence such as 'The lungs "
+            "are clear.' Use --preset paper."
+        )
+    if not book.tags and not recipe.most_steps:  # a trial is too short to learn any
+        raise DataError(
+            "the model would report no finding at all: none was seen well enough, with five "
+            "positives in the val split and a few plain sentences in the train split. "
+            "Add studies, or use --preset paper."
+        )
+
+
 def _fit_to_data(recipe: Recipe, studies: Sequence[Study]) -> tuple[Architecture, Tokenizer]:
     """A new model's tokenizer, sections and tags."""
     sections = (text for study in studies for text in (study.findings, study.impression))
@@ -203,12 +231,12 @@ def _fit_to_data(recipe: Recipe, studies: Sequence[Study]) -> tuple[Architecture
     if recipe.tagging and not tags:
         raise DataError(
             f"the '{recipe.name}' recipe learns from findings, but no tag or report names a common "
-            "one. Add a `tags` column, or use --preset paper."
+            "one. Use --preset paper."
         )
     arch = dataclasses.replace(
         recipe.architecture,
         vocabulary_size=len(tokenizer.tokens),
-        impression_token=section_break if has_sections(studies) else None,
+        impression_token=section_break,
         tags=tags,
     )
     return arch, tokenizer

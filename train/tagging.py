@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
 import random
@@ -33,6 +34,7 @@ _IMAGES_IN_CACHE = 4  # of a CPU
 
 _LEAST_POSITIVES = 5  # in the validation split, to place a threshold
 _LEAST_F1 = 0.25
+_NORMAL = "normal"  # worth learning, but told by the absence of the others
 NEVER = 100.0  # the threshold of a tag that the network cannot see well enough to mention
 
 
@@ -53,21 +55,25 @@ def _other_terms(study: Study) -> set[str]:
     return {"/".join(tag[:length]) for tag in parts for length in (1, 2)}
 
 
-def true_tags(studies: Sequence[Study], tags: Sequence[str]) -> Tensor:
-    """Indicators, as [studies, tags]."""
-    rows = []
-    for study, observed in zip(studies, true_observations(studies), strict=True):
-        names = _other_terms(study) | {n for n, y in zip(OBSERVATIONS, observed, strict=True) if y}
-        rows.append([float(tag in names) for tag in tags])
-    return torch.tensor(rows)
+def true_tags(studies: Sequence[Study], tags: Sequence[str]) -> list[set[str]]:
+    """Those of `tags` that each study has."""
+    return [
+        _other_terms(study).union(itertools.compress(OBSERVATIONS, observed)).intersection(tags)
+        for study, observed in zip(studies, true_observations(studies), strict=True)
+    ]
+
+
+def _labels(studies: Sequence[Study], tags: Sequence[str]) -> Tensor:
+    return torch.tensor([[float(tag in true) for tag in tags] for true in true_tags(studies, tags)])
 
 
 @torch.no_grad()
 def start_from_prevalence(network: Ratchet, studies: Sequence[Study]) -> None:
     """A random tagger's first gradients would undo what the encoder has learnt."""
-    evidence = tagger_of(network).evidence
-    evidence.weight.zero_()
-    evidence.bias.copy_(true_tags(studies, network.arch.tags).mean(0).logit(eps=1e-3))
+    tagger = tagger_of(network)
+    tagger.thresholds.fill_(NEVER)
+    tagger.evidence.weight.zero_()
+    tagger.evidence.bias.copy_(_labels(studies, network.arch.tags).mean(0).logit(eps=1e-3))
 
 
 def train_tagger(
@@ -80,7 +86,7 @@ def train_tagger(
 ) -> None:
     """Fine-tunes the tagger and the later dense blocks. A study has a tag if any view shows it."""
     arch, tagger = network.arch, tagger_of(network)
-    labels = true_tags(studies, arch.tags)
+    labels = _labels(studies, arch.tags)
     is_observation = torch.tensor([tag in OBSERVATIONS for tag in arch.tags])
     tag_weights = torch.where(is_observation, 1, _OTHER_TAG_WEIGHT).to(team.device)
     rarity = labels * is_observation * labels.mean(0).clamp(min=_LEAST_SHARE) ** -_RARITY_POWER
@@ -121,20 +127,33 @@ def _run(module: nn.Module, images: Tensor, team: Team) -> Tensor:
 
 @torch.no_grad()
 def set_thresholds(network: Ratchet, studies: Sequence[Study], team: Team) -> None:
-    """Gives each tag the threshold with the best F1 on `studies`, or NEVER if that is poor."""
+    """Gives each tag the threshold with the best F1 on `studies`, or NEVER if that is poor.
+
+    A tag with too few positives there keeps the threshold that it has.
+    """
     tagger, logits = tagger_of(network), []
     for first in range(0, len(studies), 32):
         views = Views.of(studies[first : first + 32])
         maps = tagger.maps(features_of(network, views.paths, None, team))
         logits.append(views.by_study(maps.mean(1), -math.inf).amax(1).cpu())
-    labels = true_tags(studies, network.arch.tags)
+    labels = _labels(studies, network.arch.tags)
     columns = zip(network.arch.tags, torch.cat(logits).T, labels.T, strict=True)
     for index, (tag, scores, truth) in enumerate(columns):
-        threshold, f1 = best_threshold(scores, truth)
-        # Where a tag is that common, as "normal" is, its absence is the finding.
-        is_used = f1 >= _LEAST_F1 and (tag in OBSERVATIONS or truth.mean() < 0.25)
-        tagger.thresholds[index] = threshold if is_used else NEVER
-        _log.info("%s: F1 about %.2f%s", tag, f1, "" if is_used else ", so it is never told")
+        if tag != _NORMAL and _LEAST_POSITIVES <= truth.sum() < len(truth):
+            threshold, f1 = best_threshold(scores, truth)
+            tagger.thresholds[index] = threshold if f1 >= _LEAST_F1 else NEVER
+            _log.info("%s: F1 about %.2f", tag, f1)
+
+
+def told_tags(network: Ratchet) -> list[str]:
+    """The tags that are not switched off."""
+    return list(itertools.compress(network.arch.tags, tagger_of(network).thresholds < NEVER / 2))
+
+
+def tell_only(network: Ratchet, tags: Sequence[str]) -> None:
+    for index, tag in enumerate(network.arch.tags):
+        if tag not in tags:
+            tagger_of(network).thresholds[index] = NEVER
 
 
 def best_threshold(logits: Tensor, truth: Tensor) -> tuple[float, float]:
@@ -143,8 +162,6 @@ def best_threshold(logits: Tensor, truth: Tensor) -> tuple[float, float]:
     With a few dozen positives, the F1 that was observed jumps about from one threshold to the next.
     So it is computed from a logistic curve fitted to the labels, and not from the labels.
     """
-    if not _LEAST_POSITIVES <= truth.sum() < len(truth):
-        return NEVER, 0.0
     logits, order = logits.double().sort(descending=True)
     design = torch.stack([logits - logits.mean(), torch.ones_like(logits)], dim=1)
     curve, ridge = torch.zeros(2).double(), 0.1 * torch.eye(2)

@@ -26,7 +26,8 @@ _STILL_THERE = re.compile(
 _UNLEARNABLE = re.compile(
     r"XXXX|___|\b(prior|previous(ly)?|compar\w+|interval|again|unchanged|changed|stable|stably"
     r"|since|persist\w+|re-?demonstrat\w+|remains?|new(ly)?|improv\w+|worsen\w+|resol(ved|ution)"
-    r"|no longer|continue[ds]|similar|earlier|(no|without) (\w+ )?change|discussed|dr)\b",
+    r"|(in|de)creased in size|no longer|continue[ds]|similar|earlier"
+    r"|(no|without) (\w+ )?change|discussed|dr)\b",
     re.IGNORECASE,
 )
 

@@ -31,7 +31,8 @@ def claim(folder: Path, recipe: Recipe, studies: Sequence[Study]) -> Iterator[No
         if any(folder.glob("*.pt")) and record.exists():
             _require_same(record, run)
         else:
-            (folder / "views.json").unlink(missing_ok=True)
+            for cache in ("views.json", "features.npy"):
+                (folder / cache).unlink(missing_ok=True)
             with replacing(record) as partial:
                 partial.write_text(json.dumps(run, indent=2))
         for left_by_a_kill in folder.glob(".*.partial"):
@@ -57,7 +58,7 @@ def _describe(recipe: Recipe, studies: Sequence[Study]) -> dict[str, object]:
     digest = hashlib.sha256()
     for study in studies:
         images = [(image.path.name, image.view) for image in study.images]
-        fields = (study.split, images, study.findings, study.impression, study.tags)
+        fields = (study.patient, study.split, images, study.findings, study.impression, study.tags)
         digest.update(json.dumps(fields).encode())
     run = dataclasses.asdict(recipe) | {
         "start": recipe.start and read_metadata(recipe.start)["checksum"],

@@ -160,7 +160,7 @@ def _split(name: str) -> Split | None:
 
 
 def _sections(report: str) -> tuple[str, str]:
-    """The findings and the impression. Text before any heading stands in for absent findings."""
+    """The findings and the impression. Text just before the impression is the findings too."""
     opening, *rest = _HEADING.split(report)
     findings, impression = [], []
     for with_colon, alone, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
@@ -169,6 +169,8 @@ def _sections(report: str) -> tuple[str, str]:
             findings.append(text.strip())
         elif heading in _IMPRESSION:
             impression.append(text.strip())
-    if not findings and _key(opening) != "finalreport":  # how MIMIC-CXR's reports open
+    # Before a history or a comparison stands a header, which may name the patient.
+    opens_with_header = rest and _key(rest[0] or rest[1]) not in _IMPRESSION
+    if not findings and not opens_with_header and _key(opening) != "finalreport":  # MIMIC-CXR's
         findings = [opening.strip()]
     return " ".join(findings), " ".join(impression)

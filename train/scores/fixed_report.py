@@ -10,22 +10,30 @@ import numpy as np
 from .tallies import Grams, bleu, count_grams
 
 
-def best_fixed_report(cleaned: Sequence[str]) -> int:
-    """The index of the report with the best BLEU-4 against all the others.
+class References:
+    """Scores one text against every report at once.
 
-    A report's k-th use of an n-gram matches in every report that has it k times. Counting those
-    once compares all pairs in linear time.
+    A text's k-th use of an n-gram matches in every report that has it k times. Counting those once
+    makes each comparison independent of the number of reports.
     """
-    reports_with = Counter(use for text in cleaned for use in _uses(count_grams(text)))
-    all_words = sum(len(text.split()) for text in cleaned)
-    totals = np.zeros((len(cleaned), 9))
-    for row, text in zip(totals, cleaned, strict=True):
-        grams, matches = count_grams(text), [0] * 4
+
+    def __init__(self, cleaned: Sequence[str]) -> None:
+        self._reports_with = Counter(use for text in cleaned for use in _uses(count_grams(text)))
+        self._reports, self._words = len(cleaned), sum(len(text.split()) for text in cleaned)
+
+    def bleu4(self, cleaned: str, *, is_one_of_them: bool = False) -> float:
+        grams, matches, own = count_grams(cleaned), [0] * 4, int(is_one_of_them)
         for gram, k in _uses(grams):
-            matches[len(gram) - 1] += reports_with[gram, k] - 1
-        written = [order.total() * (len(cleaned) - 1) for order in grams]
-        row[:] = *matches, *written, all_words - grams[0].total()
-    return int(bleu(totals)[:, 3].argmax())
+            matches[len(gram) - 1] += self._reports_with[gram, k] - own
+        written = [order.total() * (self._reports - own) for order in grams]
+        totals = [*matches, *written, self._words - own * grams[0].total()]
+        return float(bleu(np.array(totals, float))[3])
+
+
+def best_fixed_report(cleaned: Sequence[str]) -> int:
+    """The index of the report with the best BLEU-4 against all the others."""
+    references = References(cleaned)
+    return int(np.argmax([references.bleu4(text, is_one_of_them=True) for text in cleaned]))
 
 
 def _uses(grams: list[Grams]) -> Iterator[tuple[tuple[str, ...], int]]:

@@ -59,7 +59,7 @@ _VOCABULARY = {
     "Pneumothorax": (r"\w*pneumothora(?:x|ces|xes)", r"(?:hydro|hemo)pneumothorax"),
     "Pleural Effusion": (
         r"(?<!pericardial )(?<!joint )effusions?|pleural fluid",
-        r"pleural effusion",
+        r"(?:pleural )?effusion",
     ),
     "Pleural Other": (
         r"pleural(?: parenchymal)? (?:thickening|scar\w*|plaques?)|fibrothorax"
@@ -109,6 +109,7 @@ _CLAUSE_BREAK = re.compile(
     r"\b(?:but|however|although|though|except|(?:apart|aside) from|other than|otherwise"
     r"|(?=there (?:is|are|has)\b))\b"
     r"|,(?= (?:with|and the|the|mild|moderate|stable|unchanged|persistent)\b)"
+    r"|,(?= (?:small|large|minimal|trace) (?:left|right|bilateral)\b)"
 )
 # Advice, which says nothing of the image.
 _HYPOTHETICAL = re.compile(r"\b(?:if (?!any\b)|\w+ may not be\b)[^,]*")

@@ -48,17 +48,21 @@ def quick_scores(studies: Sequence[Study], written: Sequence[Sections]) -> Quick
 
 
 def has_usable_tags(studies: Sequence[Study]) -> bool:
-    """Whether all have tags, and these name observations and not, say, wards."""
-    tags = [tag for study in studies for tag in study.tags or ()]
-    all_tagged = all(study.tags is not None for study in studies)
-    return all_tagged and tagged_observations(tags) != {NO_FINDING}
+    """Whether there are tags, and these name observations and not, say, wards."""
+    return tagged_observations(tag for study in studies for tag in study.tags or ()) != {NO_FINDING}
 
 
 def true_observations(studies: Sequence[Study]) -> tallies.Array:
-    """Indicators from the tags where they are usable, or else from the true reports."""
-    if has_usable_tags(studies):
-        return tallies.indicators([tagged_observations(study.tags or ()) for study in studies])
-    return read_reports([(study.findings, study.impression) for study in studies])
+    """Indicators from a study's tags, or from its report: no tags may mean that nobody looked."""
+    by_tags = has_usable_tags(studies)
+    return tallies.indicators(
+        [
+            tagged_observations(study.tags)
+            if by_tags and study.tags
+            else asserted_observations(f"{study.findings}\n\n{study.impression}")
+            for study in studies
+        ]
+    )
 
 
 def read_reports(reports: Sequence[Sections]) -> tallies.Array:
