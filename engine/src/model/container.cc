@@ -133,11 +133,15 @@ Container::Container(const std::filesystem::path& path) : file_(path) {
   check_version(metadata["format_version"]);
   for (const std::string& key : metadata.keys()) metadata_[key] = metadata[key].text();
 
+  size_t total_bytes = kLengthBytes + text.size();
   for (const std::string& name : header.keys()) {
     if (name == "__metadata__") continue;
     tensors_.emplace(name, read_tensor(header[name], file, kLengthBytes + text.size()));
+    total_bytes += tensors_.at(name).bytes.size();
   }
   verify_checksum(file, text);
+  // Or a small file could hold any amount of weights.
+  if (total_bytes > file.size()) fail<ModelError>("its tensors overlap.", kCopyAgain);
   for (const auto& [name, tensor] : tensors_) check_values(name, tensor);
   file_.release_pages();
 }

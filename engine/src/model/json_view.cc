@@ -6,15 +6,33 @@ namespace ratchet {
 
 using Json = nlohmann::json;
 
-Json parse_json(std::string_view text, std::string_view name) {
+namespace {
+
+constexpr size_t kMaxQuoted = 120;
+
+// Not by the parser's callback, with which a list of objects takes quadratic time.
+void check_depth(std::string_view text, std::string_view name) {
   constexpr int kMaxDepth = 16;
-  Json value = Json::parse(
-      text,
-      [&](int depth, Json::parse_event_t, Json&) {
-        if (depth > kMaxDepth) fail<ModelError>("its ", name, " is nested too deeply.");
-        return true;
-      },
-      /*allow_exceptions=*/false);
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\\') {
+      ++i;
+    } else if (text[i] == '"') {
+      in_string = !in_string;
+    } else if (!in_string && (text[i] == ']' || text[i] == '}')) {
+      --depth;
+    } else if (!in_string && (text[i] == '[' || text[i] == '{') && ++depth > kMaxDepth) {
+      fail<ModelError>("its ", name, " is nested too deeply.");
+    }
+  }
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view name) {
+  check_depth(text, name);
+  Json value = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!value.is_object()) {
     fail<ModelError>("is damaged: its ", name, " is not a JSON object. Copy or convert it again.");
   }
@@ -27,7 +45,7 @@ bool JsonView::has(const std::string& key) const {
 
 JsonView JsonView::operator[](const std::string& key) const {
   if (!has(key)) fail<ModelError>(path_, " has no '", key, "'. Convert the checkpoint again.");
-  return {value_->at(key), path_ + "." + key};
+  return {value_->at(key), path_ + "." + key.substr(0, kMaxQuoted)};
 }
 
 std::vector<std::string> JsonView::keys() const {
@@ -85,7 +103,6 @@ const std::string& JsonView::text() const {
 }
 
 void JsonView::reject(std::string_view expected) const {
-  constexpr size_t kMaxQuoted = 120;
   const std::string found = value_->dump(-1, ' ', /*ensure_ascii=*/true).substr(0, kMaxQuoted);
   fail<ModelError>(path_, " is ", found, ", but must be ", expected,
                    ". Convert the checkpoint again.");

@@ -1,5 +1,6 @@
 #include "model/model_file.h"
 
+#include <cmath>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,12 +11,38 @@
 namespace ratchet {
 namespace {
 
+constexpr size_t kMaxTokenBytes = 1024;
+
+// A request's time and memory are products of sizes, which a small file can make vast.
+void check_cost(const Config& config) {
+  const auto require = [](const char* what, double amount, int power_of_two) {
+    if (amount <= std::ldexp(1, power_of_two)) return;
+    fail<ModelError>("its ", what, " would take ", amount, " values, above the limit of 2^",
+                     power_of_two, ". Use a smaller image size or network.");
+  };
+  double windows = 0;
+  for (const ImageStep& step : config.encoder.steps) {
+    windows += 1.0 * config.encoder.buffers[step.target].pixels() * step.window_size();
+  }
+  const DecoderConfig& decoder = config.decoder;
+  const auto attention = static_cast<double>(config.attention_size());
+  const double keys = decoder.positions + attention / decoder.heads;
+  require("image steps' windows", windows, 33);
+  require("attention grid", config.cells(), 14);
+  require("attention record", attention * decoder.positions, 27);
+  require("key/value cache", 2 * keys * decoder.layers * decoder.attention_width(), 29);
+}
+
 Vocabulary parse_vocabulary(const std::string& tokenizer_json, int size) {
   const nlohmann::json root = parse_json(tokenizer_json, "tokenizer");
   const JsonView tokenizer(root, "tokenizer");
   if (tokenizer["kind"].text() != "byte_bpe") tokenizer["kind"].reject("\"byte_bpe\"");
   std::vector<std::string> spellings;
-  for (const JsonView& token : tokenizer["tokens"].elements()) spellings.push_back(token.text());
+  for (const JsonView& token : tokenizer["tokens"].elements()) {
+    if (token.text().size() > kMaxTokenBytes)
+      token.reject(concat("at most ", kMaxTokenBytes, " bytes"));
+    spellings.push_back(token.text());
+  }
   if (std::cmp_not_equal(spellings.size(), size)) {
     fail<ModelError>("the tokenizer has ", spellings.size(), " tokens, but the decoder has ", size,
                      ". Convert the checkpoint with the tokenizer that it was trained with.");
@@ -52,6 +79,7 @@ ModelFile::ModelFile(const std::filesystem::path& path)
       vocabulary(parse_vocabulary(container.metadata("tokenizer"), config.decoder.vocabulary_size)),
       drafts(parse_drafts(container, config.decoder.vocabulary_size)),
       weights(bind_weights(container, config)) {
+  check_cost(config);
   parse_json(container.metadata("card"), "card");
 }
 
