@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ PAD_TOKEN, START_TOKEN, END_TOKEN = 0, 1, 2
 MAX_POSITIONS = 256  # twice the authors' longest report
 # The state dict entry in which the PyTorch definition saves its Architecture, as JSON bytes.
 ARCHITECTURE_KEY = "architecture_json"
+_MAX_SIZE, _MAX_LAYERS = 2**20, 4096
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,15 @@ class Architecture:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Architecture:
+        """Raises ValueError, TypeError or KeyError for what describes no RATCHET."""
         fields = json.loads(text)
-        return cls(**{**fields, "blocks": tuple(fields["blocks"])})
+        arch = cls(**{**fields, "blocks": tuple(fields["blocks"])})
+        for name, kind in get_type_hints(cls).items():
+            if not _fits(getattr(arch, name), kind):
+                raise ValueError(f"{name} cannot be {fields[name]!r}")
+        if arch.layers + sum(arch.blocks) > _MAX_LAYERS:
+            raise ValueError(f"it has more than {_MAX_LAYERS} layers")
+        return arch
 
     def block_channels(self) -> list[tuple[int, int]]:
         """The channels that enter and leave each dense block."""
@@ -69,6 +77,16 @@ class Architecture:
         axis = 2 if self.position_code == "interleaved" else 1
         table = np.stack([np.sin(angles), np.cos(angles)], axis).reshape(MAX_POSITIONS, -1)
         return table[:, : self.width].astype(np.float32)
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    if get_origin(kind) is Literal:
+        return value in get_args(kind)
+    if get_origin(kind) is tuple:
+        return all(_fits(element, int) for element in value)
+    if kind is float:
+        return isinstance(value, int | float) and 0 <= value <= 1
+    return isinstance(value, kind) and (kind is not int or 1 <= value <= _MAX_SIZE)
 
 
 PUBLISHED = {
