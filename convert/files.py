@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import json
+import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,12 +14,50 @@ from ..errors import ModelError
 
 File = Path | zipfile.Path
 
+_HIDDEN = (".", "__MACOSX")
 _MAX_DEPTH = 5
 _LEVELS_TO_CHECKOUT = 3  # checkpoints/train0, checkpoints, and the checkout itself
+_MAX_NAME = 1024
+# Weights hardly compress, so only a small zip may unpack to many times its size.
+_MAX_RATIO, _SMALL = 50, 256 << 20
+
+
+def open_zip(stream: IO[bytes]) -> zipfile.ZipFile:
+    """Refuses a zip that could take far more time or memory than its size suggests."""
+    size = stream.seek(0, io.SEEK_END)
+    archive = zipfile.ZipFile(stream)
+    members = archive.infolist()
+    for member in members:
+        # zipfile.Path takes quadratic time on a long name, and never ends on two slashes.
+        is_named = len(member.filename) <= _MAX_NAME and not member.filename.startswith("//")
+        if not (is_named and 0 <= member.header_offset < size):
+            raise zipfile.BadZipFile("a member has an impossible name or place")
+    if sum(member.compress_size for member in members) > size:
+        raise zipfile.BadZipFile("its members overlap")
+    # zipfile unpacks the other methods without regard to the size that a member claims.
+    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+        raise ModelError("the zip is compressed by another method than deflate. Unpack it first.")
+    if (unpacked := sum(m.file_size for m in members)) > max(_MAX_RATIO * size, _SMALL):
+        raise ModelError(
+            f"the zip has {size:,} bytes, but would unpack to {unpacked:,}. "
+            "If you trust it, unpack it first."
+        )
+    return archive
 
 
 def open_binary(file: File) -> IO[bytes]:
     return file.open("rb")
+
+
+def read_bytes(file: File) -> bytes:
+    """In pieces, since in one go a zip's member is unpacked beyond the size that it claims."""
+    with open_binary(file) as stream, io.BytesIO() as whole:
+        shutil.copyfileobj(stream, whole)
+        return whole.getvalue()
+
+
+def size_of(file: File) -> int:
+    return file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
 
 
 def folder_of(file: File) -> File:
@@ -25,10 +65,15 @@ def folder_of(file: File) -> File:
 
 
 def walk(folder: File, depth: int = _MAX_DEPTH) -> Iterator[File]:
-    """The files below a folder, without hidden ones and what macOS adds to a zip."""
-    entries: list[File] = list(folder.iterdir())
-    for entry in sorted(entries, key=str):
-        if entry.name.startswith((".", "__MACOSX")):
+    """The files below a folder or in a whole zip, without hidden ones and what macOS adds."""
+    if isinstance(folder, zipfile.Path):  # whose iterdir goes through every name for each folder
+        for name in sorted(set(folder.root.namelist())):
+            parts = name.split("/")
+            if len(parts) <= depth + 1 and all(p and not p.startswith(_HIDDEN) for p in parts):
+                yield folder / name
+        return
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith(_HIDDEN):
             continue
         if not entry.is_dir():
             yield entry
@@ -51,7 +96,7 @@ def find_in_checkout(weights: File, relative: str) -> File | None:
 
 def read_text(file: File) -> str:
     """Decodes UTF-8, or the UTF-16 and UTF-32 that Windows tools write."""
-    data = file.read_bytes()
+    data = read_bytes(file)
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -12,11 +12,21 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+from safetensors import SafetensorError
 
 from ..errors import ModelError
 from . import torch_files, variants
 from .checkpoint import NOT_FOR_DIAGNOSIS, Checkpoint, measure
-from .files import File, find_in_checkout, folder_of, open_binary, read_json_object, walk
+from .files import (
+    File,
+    find_in_checkout,
+    folder_of,
+    open_binary,
+    open_zip,
+    read_bytes,
+    read_json_object,
+    walk,
+)
 from .model_file import read_model
 from .tensor_bundle import read_bundle
 from .tokenizer import find_tokenizer, read_tokenizer
@@ -38,7 +48,7 @@ def read_checkpoint(
     if path.suffix == ".ratchet":
         if tokenizer is not None or heads is not None:
             raise ValueError("a model file has its own tokenizer and heads. Leave both out.")
-        return read_model(path)
+        return _read_model_file(path)
 
     file: File = path
     try:
@@ -62,14 +72,25 @@ def read_checkpoint(
         checkpoint = Checkpoint(architecture, weights, words, card)
     except ModelError as error:
         raise ModelError(f"{file}: {error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError) as error:
         raise ModelError(
             f"{file}: the zip is cut off or damaged ({error}). Copy it again."
         ) from None
-    except (OSError, RuntimeError) as error:  # the latter for encryption or a rare compression
+    except (OSError, RuntimeError) as error:  # the latter for encryption
         raise ModelError(f"{file}: cannot be read: {error}.") from None
     _log.info("Read %s as %s, with the tokenizer %s.", file, variant.name, words.origin)
     return checkpoint
+
+
+def _read_model_file(path: Path) -> Checkpoint:
+    try:
+        return read_model(path)
+    except (LookupError, TypeError, ValueError, RecursionError, SafetensorError) as error:
+        # The engine checks only what it needs to run the file.
+        raise ModelError(
+            f"{path}: its metadata does not describe its tensors ({error!r}). "
+            "Convert the original checkpoint instead."
+        ) from None
 
 
 def _locate(path: Path, stack: contextlib.ExitStack) -> File:
@@ -84,7 +105,7 @@ def _locate(path: Path, stack: contextlib.ExitStack) -> File:
     if path.name == "checkpoint":
         return _only_checkpoint_in(path.parent)
     if _starts_as_zip(path):
-        archive = stack.enter_context(zipfile.ZipFile(path))
+        archive = open_zip(stack.enter_context(path.open("rb")))
         if not torch_files.is_torch_archive(archive):
             return _only_checkpoint_in(zipfile.Path(archive))
     return path
@@ -108,6 +129,8 @@ def _only_checkpoint_in(folder: File) -> File:
 
 
 def _is_checkpoint(file: File) -> bool:
+    if not file.is_file():  # reading a pipe would wait for ever
+        return False
     if file.name.endswith(".pth"):  # Python's own path files share the suffix
         return _starts_as_zip(file)
     # variables.index belongs to a SavedModel, such as the authors' chest X-ray validator.
@@ -119,7 +142,9 @@ def _is_superseded(file: File) -> bool:
     pointer = folder_of(file) / "checkpoint"
     if not re.fullmatch(r"ckpt-\d+\.index", file.name) or not pointer.is_file():
         return False
-    newest = re.search(rb'^model_checkpoint_path:.*(ckpt-\d+)"', pointer.read_bytes(), re.MULTILINE)
+    with open_binary(pointer) as stream:
+        start = stream.read(4096)
+    newest = re.search(rb'^model_checkpoint_path:.*(ckpt-\d+)"', start, re.MULTILINE)
     if newest is None:
         return False
     name = f"{newest[1].decode()}.index"
@@ -129,7 +154,7 @@ def _is_superseded(file: File) -> bool:
 def _read_weights(file: File) -> Variant:
     if file.name.endswith(".index"):
         return variants.from_tensorflow(read_bundle(file, variants.is_tensorflow_weight))
-    data = file.read_bytes()
+    data = read_bytes(file)
     if data[8:9] == b"{":
         return variants.from_pytorch(torch_files.read_safetensors(data))
     if data.startswith(_ZIP_MAGIC):

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._engine import crc32c
 from ..errors import ModelError
 from .checkpoint import Weights
-from .files import File, folder_of, open_binary
+from .files import File, folder_of, open_binary, read_bytes, size_of
 
 _FOOTER_SIZE = 48
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _FLOAT32 = 1
+_MAX_KEY = 1024
+_MAX_AXES = 4
 
 
 @dataclass(frozen=True)
@@ -78,39 +83,49 @@ class _Message:
 
 def read_bundle(index: File, wanted: Callable[[str], bool]) -> Weights:
     """The tensors whose keys are `wanted`, each verified against its checksum."""
-    records = dict(_table(index.read_bytes()))
+    records = dict(_table(read_bytes(index)))
     header = _Message(records.pop(b"", b""))
     shards, is_big_endian = header.number(1), header.number(2)
     if is_big_endian:
         raise ModelError("it was written on a big-endian machine, which is not supported.")
     names = {key.decode(errors="replace"): value for key, value in records.items()}
     entries = [_entry(name, _Message(value)) for name, value in names.items() if wanted(name)]
-    entries.sort(key=lambda entry: entry.offset)  # a compressed zip member only seeks forwards well
+    # In order, because a compressed zip member only seeks forwards well.
+    entries.sort(key=lambda entry: (entry.shard, entry.offset))
 
-    tensors = {}
+    tensors: Weights = {}
     prefix = index.name.removesuffix(".index")
-    for shard in {entry.shard for entry in entries}:
+    for shard, in_shard in itertools.groupby(entries, lambda entry: entry.shard):
         file = folder_of(index) / f"{prefix}.data-{shard:05}-of-{shards:05}"
         if not file.is_file():
             raise ModelError(f"its values should be in {file}, which is missing.")
-        with open_binary(file) as stream:
-            for entry in (entry for entry in entries if entry.shard == shard):
+        tensors.update(_read_shard(file, in_shard))
+    return tensors
+
+
+def _read_shard(file: File, entries: Iterable[_Entry]) -> Iterator[tuple[str, NDArray[Any]]]:
+    with open_binary(file) as stream:
+        for entry in entries:
+            if entry.offset < stream.tell():
+                raise ModelError(f"the index is damaged: '{entry.name}' overlaps another tensor.")
+            data = b""
+            if entry.offset + entry.size <= size_of(file):
                 stream.seek(entry.offset)
                 data = stream.read(entry.size)
-                if len(data) < entry.size:
-                    raise ModelError(f"{file} is cut off in '{entry.name}'. Copy it again.")
-                if _masked_crc(data) != entry.checksum:
-                    raise ModelError(
-                        f"{file} is damaged: '{entry.name}' fails its checksum. Copy it again."
-                    )
-                tensors[entry.name] = np.frombuffer(data, "<f4").reshape(entry.shape)
-    return tensors
+            if len(data) < entry.size:
+                raise ModelError(f"{file} is cut off in '{entry.name}'. Copy it again.")
+            if _masked_crc(data) != entry.checksum:
+                raise ModelError(
+                    f"{file} is damaged: '{entry.name}' fails its checksum. Copy it again."
+                )
+            yield entry.name, np.frombuffer(data, "<f4").reshape(entry.shape)
 
 
 def _entry(name: str, message: _Message) -> _Entry:
     shape = tuple(axis.number(1) for part in message.messages(2) for axis in part.messages(2))
     entry = _Entry(name, shape, *(message.number(field) for field in (3, 4, 5, 6)))
-    if message.number(1) != _FLOAT32 or entry.size != 4 * math.prod(shape):
+    is_whole = len(shape) <= _MAX_AXES and 0 < entry.size == 4 * math.prod(shape)
+    if message.number(1) != _FLOAT32 or not is_whole:
         raise ModelError(f"tensor '{name}' is not a whole float32 tensor.")
     return entry
 
@@ -125,12 +140,17 @@ def _table(data: bytes) -> Iterator[tuple[bytes, bytes]]:
         raise ModelError("it is cut off, or not a TensorFlow checkpoint's index. Copy it again.")
     footer = _Cursor(data[-_FOOTER_SIZE:])
     footer.varint(), footer.varint()  # the meta-index, which is empty
-    for _, handle in _block(data, footer):
-        yield from _block(data, _Cursor(handle))
+    stored = _Cursor(data)
+    for _, handle in _block(_Cursor(data), footer):
+        yield from _block(stored, _Cursor(handle))
 
 
-def _block(data: bytes, handle: _Cursor) -> Iterator[tuple[bytes, bytes]]:
-    stored = _Cursor(data, at=handle.varint())
+def _block(stored: _Cursor, handle: _Cursor) -> Iterator[tuple[bytes, bytes]]:
+    """Moves `stored` on past the block, so that none is read twice."""
+    gap = handle.varint() - stored.at
+    if gap < 0:
+        raise ModelError("the index is damaged: its blocks overlap.")
+    stored.take(gap)
     block, compression = stored.take(handle.varint()), stored.take(1)
     if struct.pack("<I", _masked_crc(block + compression)) != stored.take(4):
         raise ModelError("the index is damaged: a block fails its checksum. Copy it again.")
@@ -142,4 +162,6 @@ def _block(data: bytes, handle: _Cursor) -> Iterator[tuple[bytes, bytes]]:
     while cursor.has_more():
         shared, fresh, value_size = cursor.varint(), cursor.varint(), cursor.varint()
         key = key[:shared] + cursor.take(fresh)
+        if len(key) > _MAX_KEY:
+            raise ModelError(f"the index is damaged: a name has more than {_MAX_KEY} bytes.")
         yield key, cursor.take(value_size)

@@ -25,6 +25,10 @@ class Tokenizer:
                 f"the tokenizer {self.origin} must begin with <pad>, <s> and </s>, "
                 f"but begins with {list(self.tokens[:3])}."
             )
+        try:
+            "".join(self.tokens + self.merges).encode()
+        except (TypeError, UnicodeEncodeError):
+            raise ModelError(f"the tokenizer {self.origin} holds what is not text.") from None
 
     def to_json(self) -> str:
         fields = {"kind": "byte_bpe", "tokens": self.tokens, "merges": self.merges}
@@ -83,14 +87,14 @@ def _tokenizer_in(folder: File) -> File | None:
 
 def _read_whole_tokenizer(content: dict[str, Any], file: File) -> tuple[dict[str, Any], list[str]]:
     model = content["model"]
-    steps = json.dumps([content.get("pre_tokenizer"), content.get("decoder")])
-    if model.get("type", "BPE") != "BPE" or "ByteLevel" not in steps:
-        raise ModelError(f"the tokenizer {file} is not a byte-level BPE, which RATCHET needs.")
     try:
+        steps = json.dumps([content.get("pre_tokenizer"), content.get("decoder")])
+        if model.get("type", "BPE") != "BPE" or "ByteLevel" not in steps:
+            raise ModelError(f"the tokenizer {file} is not a byte-level BPE, which RATCHET needs.")
         added = {token["content"]: token["id"] for token in content.get("added_tokens", [])}
         merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in model["merges"]]
         return {**model["vocab"], **added}, merges
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, RecursionError) as error:
         raise ModelError(f"the tokenizer {file} is malformed: {error!r}.") from None
 
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import io
 import math
-import pickle
 import zipfile
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -15,7 +13,9 @@ import safetensors
 from numpy.typing import NDArray
 
 from ..errors import ModelError
+from . import pickles
 from .checkpoint import Weights
+from .files import open_zip, read_bytes
 
 _STORAGE_TYPES = {
     "FloatStorage": "F32",
@@ -45,44 +45,29 @@ _MODULE_CLASSES = {
     "torch.nn.modules.pooling": {"AvgPool2d", "MaxPool2d"},
     "torch.nn.modules.sparse": {"Embedding"},
 }
-_MAX_NESTING = 16
+_MAX_NAME = 256
+_MAX_AXES = 8
+_MAX_SHARING = 16  # tied weights are views of one storage, and each may be copied
 
 
-class _Module:
-    """Stands in for a pickled nn.Module: it holds the attributes and does nothing."""
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, read_storage: Callable[[str], bytes]) -> None:
-        super().__init__(io.BytesIO(data))
-        self._read_storage = read_storage
-        self._storages: dict[str, NDArray[Any]] = {}
-
-    def find_class(self, module: str, name: str) -> Any:
-        # A pickle can set attributes on what it is handed, so classes and functions are fresh ones.
-        if name in _MODULE_CLASSES.get(module, ()):
-            return type(name, (_Module,), {})
-        match module, name:
-            case "torch", _ if name in _STORAGE_TYPES:
-                return _STORAGE_TYPES[name]
-            case "torch._utils", "_rebuild_tensor_v2":
-                return lambda *arguments: _view_of(*arguments[:4])
-            case "torch._utils", "_rebuild_parameter":
-                return lambda tensor, *_: tensor
-            case "collections", "OrderedDict":
-                return OrderedDict
-            case "__builtin__" | "builtins", "set":
-                return set
-        raise ModelError(
-            f"its pickle names {module}.{name}, which is not on the allowed list. Nothing was run. "
-            "If you trust the file, load it yourself and save only its state dict."
-        )
-
-    def persistent_load(self, identity: Any) -> NDArray[Any]:
-        _, data_type, key, _, _ = identity
-        if key not in self._storages:
-            self._storages[key] = _array_of(self._read_storage(key), data_type)
-        return self._storages[key]
+def _find_class(module: str, name: str) -> Any:
+    if name in _MODULE_CLASSES.get(module, ()):
+        return pickles.Instance
+    match module, name:
+        case "torch", _ if name in _STORAGE_TYPES:
+            return _STORAGE_TYPES[name]
+        case "torch._utils", "_rebuild_tensor_v2":
+            return lambda *arguments: _view_of(*arguments[:4])
+        case "torch._utils", "_rebuild_parameter":
+            return lambda tensor, *_: tensor
+        case "collections", "OrderedDict":
+            return lambda: {}
+        case "__builtin__" | "builtins", "set":
+            return lambda *_: None
+    raise ModelError(
+        f"its pickle names {module}.{name}, which is not on the allowed list. Nothing was run. "
+        "If you trust the file, load it yourself and save only its state dict."
+    )
 
 
 def is_torch_archive(archive: zipfile.ZipFile) -> bool:
@@ -91,17 +76,19 @@ def is_torch_archive(archive: zipfile.ZipFile) -> bool:
 
 def read_torch_archive(data: bytes) -> dict[str, Any]:
     """A saved state dict, or a saved module's tensors and `num_heads`, under dotted names."""
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+    with open_zip(io.BytesIO(data)) as archive:
         member = _pickle_member(archive)
         if member is None:
             raise ModelError("it is a zip, but not one that torch.save wrote.")
         folder = member.removesuffix("data.pkl")
-        if (
-            f"{folder}byteorder" in archive.namelist()
-            and archive.read(f"{folder}byteorder") == b"big"
-        ):
+
+        def read(name: str) -> bytes:
+            file = zipfile.Path(archive, folder + name)
+            return read_bytes(file) if file.is_file() else b""
+
+        if read("byteorder") == b"big":
             raise ModelError("it was written on a big-endian machine, which is not supported.")
-        return _unpickle(archive.read(member), lambda key: archive.read(f"{folder}data/{key}"))
+        return _unpickle(read("data.pkl"), lambda key: read(f"data/{key}"))
 
 
 def refuse_bare_pickle(data: bytes) -> NoReturn:
@@ -112,13 +99,12 @@ def refuse_bare_pickle(data: bytes) -> NoReturn:
 
 def read_safetensors(data: bytes) -> Weights:
     try:
-        tensors = safetensors.deserialize(data)
-    except safetensors.SafetensorError as error:
+        return {
+            name: _array_of(tensor["data"], tensor["dtype"]).reshape(tensor["shape"])
+            for name, tensor in safetensors.deserialize(data)
+        }
+    except (safetensors.SafetensorError, ValueError) as error:
         raise ModelError(f"it is cut off or damaged ({error}). Copy it again.") from None
-    return {
-        name: _array_of(tensor["data"], tensor["dtype"]).reshape(tensor["shape"])
-        for name, tensor in tensors
-    }
 
 
 def _pickle_member(archive: zipfile.ZipFile) -> str | None:
@@ -127,37 +113,50 @@ def _pickle_member(archive: zipfile.ZipFile) -> str | None:
 
 
 def _unpickle(data: bytes, read_storage: Callable[[str], bytes]) -> dict[str, Any]:
+    storages: dict[str, NDArray[Any]] = {}
+
+    def storage_of(identity: Any) -> NDArray[Any]:
+        match identity:
+            case (_, str(data_type), str(key), _, _):
+                if key not in storages:
+                    storages[key] = _array_of(read_storage(key), data_type)
+                return storages[key]
+        raise ValueError("a storage has no name")
+
+    flat: dict[str, Any] = {}
     try:
-        flat: dict[str, Any] = {}
-        _flatten(_Unpickler(data, read_storage).load(), "", flat, set())
-    except ModelError:
-        raise
-    except Exception as error:  # a damaged pickle can raise anything
+        _flatten(pickles.load(data, _find_class, storage_of), "", flat, set())
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise ModelError(f"it is damaged ({error!r}). Copy it again.") from None
+    if sum(map(np.size, flat.values())) > _MAX_SHARING * (sum(map(len, storages.values())) + 1):
+        raise ModelError(
+            "its tensors repeat the same values many times. Save one state dict alone."
+        )
     return flat
 
 
-def _flatten(value: Any, name: str, flat: dict[str, Any], seen: set[int]) -> None:
-    if isinstance(value, np.ndarray) or name.endswith(".num_heads"):
-        flat[name] = value
-    if id(value) in seen or name.count(".") > _MAX_NESTING:
+def _flatten(value: Any, prefix: str, flat: dict[str, Any], seen: set[int]) -> None:
+    is_heads = prefix.endswith(".num_heads.") and isinstance(value, int) and abs(value) < 2**31
+    if is_heads or isinstance(value, np.ndarray):
+        flat[prefix[:-1]] = value
+    if id(value) in seen:
         return
-    if isinstance(value, _Module):
-        state = vars(value)
+    if isinstance(value, pickles.Instance):
+        state = value.state
+        groups = [state[key] for key in ("_parameters", "_buffers", "_modules")]
         # The authors keep their decoder layers in a plain list, outside `_modules`.
-        children: dict[Any, Any] = {
-            key: state[key] for key in ("dec_layers", "num_heads") if key in state
-        }
-        children |= {**state["_parameters"], **state["_buffers"], **state["_modules"]}
-    elif isinstance(value, dict):
-        children = value
-    elif isinstance(value, list):
-        children = {str(index): child for index, child in enumerate(value)}
+        children = {key: state[key] for key in ("dec_layers", "num_heads") if key in state}
+    elif isinstance(value, dict | list):
+        groups, children = [], value if isinstance(value, dict) else dict(enumerate(value))
     else:
         return
     seen.add(id(value))
     for key, child in children.items():
-        _flatten(child, f"{name}.{key}" if name else str(key), flat, seen)
+        if len(prefix) + len(str(key)) < _MAX_NAME:
+            _flatten(child, f"{prefix}{key}.", flat, seen)
+    for group in groups:
+        if isinstance(group, dict):
+            _flatten(group, prefix, flat, seen)
 
 
 def _array_of(data: bytes, data_type: str) -> NDArray[Any]:
@@ -168,9 +167,13 @@ def _array_of(data: bytes, data_type: str) -> NDArray[Any]:
     return np.frombuffer(data, _NUMPY_TYPES[data_type])
 
 
-def _view_of(
-    storage: NDArray[Any], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
-) -> NDArray[Any]:
+def _view_of(storage: Any, offset: Any, shape: Any, strides: Any) -> NDArray[Any]:
+    if not (
+        isinstance(storage, np.ndarray)
+        and max(len(shape), len(strides)) <= _MAX_AXES
+        and all(isinstance(n, int) and 0 <= n < 2**40 for n in (offset, *shape, *strides))
+    ):
+        raise ValueError("a tensor has no proper layout")
     if math.prod(shape) > storage.size:
         raise ValueError("a tensor is larger than its storage")
     step = storage.itemsize

@@ -102,6 +102,8 @@ def from_tensorflow(tensors: Weights) -> Variant:
 
 def from_pytorch(saved: Mapping[str, Any]) -> Variant:
     """Takes a module or a state dict, which a wrapper or a training script may have nested."""
+    # An empty tensor's other axes can have any length, and summing would allocate them.
+    saved = {name: value for name, value in saved.items() if np.size(value)}
     for marker, read in (("decoder.output.weight", _ours), ("final_layer.weight", _torch2021)):
         prefixes = [name.removesuffix(marker) for name in saved if name.endswith(marker)]
         if len(prefixes) > 1:
@@ -119,6 +121,7 @@ def from_pytorch(saved: Mapping[str, Any]) -> Variant:
 
 def _ours(saved: dict[str, Any]) -> Variant:
     _require_decoder_layers(saved, "Save the whole network's state dict.")
+    saved = {name: value for name, value in saved.items() if not name.endswith(".num_heads")}
     described = saved.pop(ARCHITECTURE_KEY, None)
     if described is None:
         _log.warning(
@@ -129,7 +132,7 @@ def _ours(saved: dict[str, Any]) -> Variant:
         return Variant("ratchet_trt", saved, Architecture(), None)
     try:
         architecture = Architecture.from_json(described.astype(np.uint8).tobytes())
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise ModelError(f"its '{ARCHITECTURE_KEY}' cannot be read: {error}.") from None
     return Variant("ratchet_trt", saved, architecture, architecture.heads)
 
@@ -141,8 +144,9 @@ def _torch2021(saved: dict[str, Any]) -> Variant:
         "The authors' PyTorch code leaves them out of a state dict, so convert the file that "
         "torch.save(model) wrote.",
     )
-    heads = [weights.pop(name) for name in list(weights) if name.endswith(".num_heads")]
-    return Variant("torch2021", _with_grey_stem(weights), _TORCH2021, heads[0] if heads else None)
+    stated = [weights.pop(name) for name in list(weights) if name.endswith(".num_heads")]
+    heads = next((number for number in stated if isinstance(number, int)), None)
+    return Variant("torch2021", _with_grey_stem(weights), _TORCH2021, heads)
 
 
 def _require_decoder_layers(weights: Mapping[str, Any], advice: str) -> None:
