@@ -145,7 +145,9 @@ def _flatten(value: Any, prefix: str, flat: dict[str, Any], seen: set[int]) -> N
         state = value.state
         groups = [state[key] for key in ("_parameters", "_buffers", "_modules")]
         # The authors keep their decoder layers in a plain list, outside `_modules`.
-        children = {key: state[key] for key in ("dec_layers", "num_heads") if key in state}
+        children: dict[Any, Any] = {
+            key: state[key] for key in ("dec_layers", "num_heads") if key in state
+        }
     elif isinstance(value, dict | list):
         groups, children = [], value if isinstance(value, dict) else dict(enumerate(value))
     else:
