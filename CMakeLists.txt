@@ -1,23 +1,20 @@
-cmake_minimum_required(VERSION 3.26)
+cmake_minimum_required(VERSION 3.22...3.26)
 project(ratchet_trt LANGUAGES CXX)
+
+# pip names the Python that it builds for. Without one, this builds and installs the C library.
+if(NOT DEFINED Python_EXECUTABLE)
+  if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+  endif()
+  add_subdirectory(engine)
+  return()
+endif()
 
 option(RATCHET_EMULATOR "Also build the GPU runtime over the tests' CUDA emulator" OFF)
 
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-
-# PyPI's nlohmann-json, where it is installed; otherwise the engine finds the system's. The path is
-# looked up each time because an isolated build installs it somewhere new.
-execute_process(
-  COMMAND ${Python_EXECUTABLE} -c "import nlohmann_json; print(*nlohmann_json.__path__, end='/include')"
-  OUTPUT_VARIABLE json_from_pypi
-  ERROR_QUIET
-)
-if(json_from_pypi)
-  set(NLOHMANN_JSON_INCLUDE_DIR ${json_from_pypi} CACHE PATH "Holds nlohmann/json.hpp" FORCE)
-endif()
-add_subdirectory(engine)
+add_subdirectory(engine EXCLUDE_FROM_ALL)  # a wheel has no libratchet
 
 function(add_extension name library)
   pybind11_add_module(${name} NO_EXTRAS ${ARGN})

@@ -1,5 +1,5 @@
-cmake_minimum_required(VERSION 3.26)
-project(ratchet_engine LANGUAGES CXX)
+cmake_minimum_required(VERSION 3.22...3.26)
+project(ratchet_engine VERSION 0.1.0 LANGUAGES CXX)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -8,7 +8,7 @@ endif()
 option(RATCHET_BUNDLE_MODELS "Include the trained weights, whose licence is non-commercial" ON)
 
 find_package(Threads REQUIRED)
-find_path(NLOHMANN_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
+include(cmake/json.cmake)
 
 add_library(ratchet_engine STATIC
   src/base/crc32c.cc
@@ -95,6 +95,9 @@ set(RATCHET_GPU_SOURCES ${gpu_sources} CACHE INTERNAL "")
 
 include(CheckLanguage)
 option(RATCHET_CUDA "Build the GPU runtime where nvcc is found" ON)
+if(RATCHET_CUDA AND CMAKE_VERSION VERSION_LESS 3.25.2)
+  set(RATCHET_CUDA OFF)  # it cannot ask nvcc for C++20
+endif()
 if(RATCHET_CUDA)
   # JetPack and NVIDIA's packages install nvcc outside PATH.
   find_program(RATCHET_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
@@ -135,5 +138,7 @@ if(RATCHET_CUDA AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.6)
     CUDA_VISIBILITY_PRESET hidden
   )
 else()
-  message(STATUS "Building without the GPU runtime, which needs nvcc 12.6 or later")
+  message(STATUS "Building without the GPU runtime, which needs nvcc 12.6 and CMake 3.25.2, or later")
 endif()
+
+include(cmake/library.cmake)

@@ -1,59 +1,72 @@
-"""The engine cross-compiled for AArch64 and run under qemu, against this machine's results."""
+"""libratchet cross-compiled for AArch64 and run under qemu, against this machine's results."""
 
-import os
 import shutil
-import subprocess
-import sysconfig
 from pathlib import Path
 
-import nlohmann_json
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import ratchet_trt
 from ratchet_trt.convert import random_checkpoint
-from support import unavailable
+from support import c_library, unavailable
+from support.c_library import ROOT, run
 from support.images import phantom
-from support.models import LARGE_VOCABULARY, ODD_SIZES, tiny_with
+from support.models import LARGE_VOCABULARY, ODD_SIZES, attentive, tiny_with
 
-HERE = Path(__file__).parent
-BUILD = HERE.parents[1] / "build" / "aarch64"
+BUILD = ROOT / "build" / "arm"
+CC, CXX = "aarch64-linux-gnu-gcc", "aarch64-linux-gnu-g++"
 RASPBERRY_PI_5, RASPBERRY_PI_4 = "cortex-a76", "cortex-a72"
+CROSS = {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": "aarch64"}
 
 
 @pytest.fixture(scope="module")
-def program():
-    if not (shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64")):
+def prefix(tmp_path_factory):
+    """Installed from the repository's root, as a user without Python would."""
+    if not (shutil.which(CXX) and shutil.which("qemu-aarch64")):
         unavailable("needs a cross-compiler and qemu: apt install g++-aarch64-linux-gnu qemu-user")
-    settings = {
-        "CMAKE_SYSTEM_NAME": "Linux",
-        "CMAKE_SYSTEM_PROCESSOR": "aarch64",
-        "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++",
-        "CMAKE_BUILD_TYPE": "Release",
-        "CMAKE_COMPILE_WARNING_AS_ERROR": "ON",
-        "CMAKE_EXE_LINKER_FLAGS": "-static",
-        "NLOHMANN_JSON_INCLUDE_DIR": Path(*nlohmann_json.__path__, "include"),
-    }
-    defines = [f"-D{name}={value}" for name, value in settings.items()]
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    for arguments in (["-S", HERE, "-B", BUILD, "-GNinja", *defines], ["--build", BUILD]):
-        subprocess.run(["cmake", *arguments], check=True, env={**os.environ, "PATH": path})
-    return BUILD / "write_reports"
+    settings = {"CMAKE_COMPILE_WARNING_AS_ERROR": "ON", "CMAKE_DISABLE_FIND_PACKAGE_Python": "ON"}
+    c_library.build_engine(ROOT, BUILD, CMAKE_CXX_COMPILER=CXX, **CROSS, **settings)
+    folder = tmp_path_factory.mktemp("installed")
+    run("cmake", "--install", BUILD, "--prefix", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def program(prefix):
+    return c_library.compiled(ROOT / "tests/c/write_reports.c", prefix, CC)
+
+
+def qemu(cpu):
+    libc = Path(run(CC, "-print-file-name=libc.so.6").strip())
+    return ["qemu-aarch64", "-L", libc.parents[1], "-cpu", cpu]
 
 
 def on_arm(program, model, image, cpu=RASPBERRY_PI_5, threads=1, copies=1, tokens=12):
-    pixels = ratchet_trt.read_image(image)
-    numbers = map(str, (threads, copies, tokens, *pixels.shape))
-    command = ["qemu-aarch64", "-cpu", cpu, program, model, *numbers]
-    printed = subprocess.check_output(command, input=pixels.tobytes()).decode()
-    kernels, *lines = printed.splitlines()
-    ids, logprobs = zip(*map(str.split, lines), strict=True)
-    return kernels, list(map(int, ids)), list(map(float, logprobs))
+    studies = [[ratchet_trt.read_image(image)]] * copies
+    written = c_library.write_reports(
+        [*qemu(cpu), program], model, studies, threads=threads, max_tokens=tokens
+    )
+    last = written.reports[-1]
+    return written.model["execution"], last["token_ids"], last["logprobs"]
 
 
 @pytest.fixture(autouse=True)
 def unforced_kernels(monkeypatch):
     monkeypatch.delenv("RATCHET_CPU_KERNELS", raising=False)
+
+
+@pytest.mark.parametrize("found_by", ["pkg-config", "find_package"])
+def test_the_example(prefix, found_by, load_checkpoint, tmp_path):
+    if found_by == "pkg-config":
+        example = c_library.compiled(ROOT / "examples/report.c", prefix, CC)
+    else:
+        settings = {"CMAKE_C_COMPILER": CC, "CMAKE_PREFIX_PATH": prefix, **CROSS}
+        c_library.build(ROOT / "examples", tmp_path, **settings)
+        example = tmp_path / "report"
+    model, file = load_checkpoint(attentive()), tmp_path / "model.ratchet"
+    views = [phantom(), phantom(1, 80, 120).astype(np.uint16) * 16]
+    c_library.assert_example_agrees([*qemu(RASPBERRY_PI_5), example], model, file, views, tmp_path)
 
 
 @pytest.mark.parametrize("case", ["tf2023"], indirect=True)  # one is slow enough under qemu

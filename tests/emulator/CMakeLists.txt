@@ -9,15 +9,20 @@ add_library(ratchet_emulator STATIC ${host} blocks.cc runtime.cc)
 target_compile_options(ratchet_emulator PRIVATE -Wall -Wextra)
 target_include_directories(ratchet_emulator BEFORE PUBLIC .)
 target_link_libraries(ratchet_emulator PUBLIC ratchet_engine)
-set_target_properties(ratchet_emulator PROPERTIES
+add_library(emulated_kernels OBJECT ${kernels})
+target_compile_options(emulated_kernels PRIVATE -Wall -Wextra)
+target_link_libraries(emulated_kernels PUBLIC ratchet_emulator)
+set_target_properties(ratchet_emulator emulated_kernels PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden
 )
 
-add_extension(_emulated_gpu ratchet_emulator
-  ${PROJECT_SOURCE_DIR}/csrc/gpu_module.cc ${kernels} controls.cc
-)
+add_extension(_emulated_gpu emulated_kernels ${PROJECT_SOURCE_DIR}/csrc/gpu_module.cc controls.cc)
 target_compile_definitions(_emulated_gpu PRIVATE RATCHET_GPU_MODULE=_emulated_gpu)
+
+# tests/c loads this in place of libratchet.
+add_library(ratchet_emulated SHARED EXCLUDE_FROM_ALL)
+target_link_libraries(ratchet_emulated PRIVATE ratchet_c emulated_kernels)
 
 # tests/gpu/test_kernels.py compiles the kernels with sanitizers, and links them with these.
 install(TARGETS ratchet_emulator ratchet_engine DESTINATION ratchet_trt)

@@ -1,0 +1,73 @@
+#include "c/owned_report.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace ratchet::c {
+namespace {
+
+ratchet_text to_c(const std::string& text) { return text_of(text); }
+
+ratchet_text to_c(const std::optional<std::string>& text) {
+  return text ? text_of(*text) : ratchet_text{};
+}
+
+ratchet_box to_c(const Box& box) { return {box.left, box.top, box.right, box.bottom}; }
+
+ratchet_bounds to_c(const std::optional<GridBounds>& grid) {
+  return grid ? ratchet_bounds{grid->left, grid->top, grid->right, grid->bottom} : ratchet_bounds{};
+}
+
+ratchet_warning to_c(const Warning& warning) {
+  return {warning.code.c_str(), warning.message.c_str()};
+}
+
+ratchet_sentence to_c(const Sentence& sentence) {
+  return {.text = text_of(sentence.text),
+          .confidence = sentence.confidence,
+          .image = sentence.image,
+          .box = to_c(sentence.box),
+          .first_token = sentence.tokens.begin,
+          .token_count = sentence.tokens.end - sentence.tokens.begin};
+}
+
+template <typename From, typename To>
+const To* fill(std::vector<To>& to, const std::vector<From>& from) {
+  to.resize(from.size());
+  std::ranges::transform(from, to.begin(), [](const From& value) { return to_c(value); });
+  return to.data();
+}
+
+}  // namespace
+
+OwnedReport::OwnedReport(Report report, const Config& config, double read_milliseconds)
+    : ratchet_report{}, report_(std::move(report)) {
+  static_cast<ratchet_report&>(*this) = {
+      .struct_size = sizeof(ratchet_report),
+      .text = text_of(report_.text),
+      .findings = to_c(report_.findings),
+      .impression = to_c(report_.impression),
+      .stop_reason = report_.stop_reason == StopReason::kEnd ? "end" : "limit",
+      .sentence_count = report_.sentences.size(),
+      .sentences = fill(sentences_, report_.sentences),
+      .warning_count = report_.warnings.size(),
+      .warnings = fill(warnings_, report_.warnings),
+      .token_count = report_.tokens.size(),
+      .token_ids = report_.token_ids.data(),
+      .tokens = fill(tokens_, report_.tokens),
+      .logprobs = report_.logprobs.data(),
+      .token_boxes = fill(token_boxes_, report_.token_boxes),
+      .heads = static_cast<size_t>(config.decoder.heads),
+      .images = static_cast<size_t>(report_.images),
+      .rows = static_cast<size_t>(config.encoder.output().rows),
+      .columns = static_cast<size_t>(config.encoder.output().columns),
+      .attention = report_.attention.data(),
+      .head_attention = report_.head_attention.data(),
+      .grids = fill(grids_, report_.grids),
+      .read_ms = read_milliseconds,
+      .preprocess_ms = report_.timings.preprocess,
+      .encode_ms = report_.timings.encode,
+      .decode_ms = report_.timings.decode};
+}
+
+}  // namespace ratchet::c

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ratchet.h"
+#include "runtime/report.h"
+
+namespace ratchet::c {
+
+inline ratchet_text text_of(const std::string& text) { return {text.c_str(), text.size()}; }
+
+// A ratchet_report, with the memory that it points into.
+class OwnedReport : public ratchet_report {
+ public:
+  OwnedReport(Report report, const Config& config, double read_milliseconds);
+  OwnedReport(const OwnedReport&) = delete;
+  OwnedReport& operator=(const OwnedReport&) = delete;
+
+ private:
+  Report report_;
+  std::vector<ratchet_sentence> sentences_;
+  std::vector<ratchet_warning> warnings_;
+  std::vector<ratchet_text> tokens_;
+  std::vector<ratchet_box> token_boxes_;
+  std::vector<ratchet_bounds> grids_;
+};
+
+}  // namespace ratchet::c

@@ -1,0 +1,143 @@
+"""Builds libratchet and C programs, and runs tests/c/write_reports.c."""
+
+import functools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+import nlohmann_json
+import numpy as np
+
+from . import unavailable
+
+ROOT = Path(__file__).parents[2]
+STRICT_C = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+SANITIZERS = {"address": "address,undefined,fuzzer-no-link", "thread": "thread"}
+PIXEL_TYPES = {"uint8": 1, "uint16": 2, "float32": 3}
+
+
+def run(*command, **variables):
+    """Returns what a command printed. It must succeed."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    environment = {**os.environ, "PATH": path, **variables}
+    done = subprocess.run([*map(str, command)], env=environment, capture_output=True)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")[-8000:]
+    return done.stdout.decode()
+
+
+def build(source, folder, **settings):
+    defines = [f"-D{name}={value}" for name, value in settings.items()]
+    run("cmake", "-S", source, "-B", folder, "-GNinja", "--no-warn-unused-cli", *defines)
+    run("cmake", "--build", folder)
+
+
+def build_engine(source, folder, **settings):
+    json_folder = Path(*nlohmann_json.__path__, "include")
+    build(source, folder, NLOHMANN_JSON_INCLUDE_DIR=json_folder, RATCHET_CUDA="OFF", **settings)
+
+
+def compiled(source, prefix, compiler="cc"):
+    """A C program, built as pkg-config says for the copy that is installed in `prefix`."""
+    if not shutil.which("pkg-config"):
+        unavailable("needs pkg-config: apt install pkg-config")
+    (description,) = prefix.rglob("ratchet.pc")
+    flags = run("pkg-config", "--cflags", "--libs", "ratchet", PKG_CONFIG_PATH=description.parent)
+    program, rpath = prefix / source.stem, f"-Wl,-rpath,{description.parents[1]}"
+    run(compiler, *STRICT_C, "-pthread", source, *flags.split(), rpath, "-o", program)
+    return program
+
+
+@functools.cache
+def sanitized(sanitizer):
+    """The folder of the programs that tests/c/CMakeLists.txt builds."""
+    for suffix in ("-19", ""):
+        clang = shutil.which(f"clang{suffix}")
+        if clang and int(run(clang, "-dumpversion").partition(".")[0]) >= 16:
+            break
+    else:
+        unavailable("needs Clang 16 or later: apt install clang-19 libclang-rt-19-dev llvm-19")
+    folder = ROOT / "build" / sanitizer
+    compilers = {"CMAKE_C_COMPILER": clang, "CMAKE_CXX_COMPILER": f"clang++{suffix}"}
+    build_engine(ROOT / "tests/c", folder, SANITIZERS=SANITIZERS[sanitizer], **compilers)
+    return folder
+
+
+class Failure(Exception):  # noqa: N818
+    """Its text is the status and the message."""
+
+
+@dataclass
+class Written:
+    model: dict
+    reports: list
+
+
+def write_reports(command, model, studies, **options):
+    """A study is a list of views. A view is an array, or a dict with `pixels` and other fields."""
+    arguments, data = [], b""
+    for study in studies:
+        for view in study:
+            fields = dict(view) if isinstance(view, dict) else {"pixels": view}
+            pixels = fields.pop("pixels")
+            padding = fields.pop("padding", 0) * b"\xff"
+            stored = padding.join(row.tobytes() for row in pixels)
+            fields["rows"], fields["columns"] = pixels.shape
+            fields["type"] = PIXEL_TYPES[pixels.dtype.name]
+            fields["row_stride"] = len(padding) and len(padding) + pixels[0].nbytes
+            arguments += [*fields.items(), ("byte_count", len(stored))]
+            data += stored
+        arguments.append(("end_of_study", ""))
+    arguments += [("prefix", token) for token in options.pop("prefix", ())]
+    arguments += {"backend": "cpu", "threads": 1, **options}.items()
+
+    words = [f"{name}={value}" for name, value in arguments]
+    done = subprocess.run([*command, model, *words], input=data, capture_output=True)
+    if done.returncode or done.stderr:
+        raise Failure(f"{done.returncode}: {done.stderr.decode(errors='replace')}")
+    described, *reports = json.loads(re.sub(r",(?=[]}])", "", done.stdout.decode()))
+    return Written(described, reports)
+
+
+def assert_as_in_python(report, expected, atol=0):
+    plain = json.loads(json.dumps(expected.to_dict()))
+    for name in (
+        "text",
+        "findings",
+        "impression",
+        "stop_reason",
+        "warnings",
+        "token_ids",
+        "tokens",
+    ):
+        assert report[name] == plain[name], name
+    assert report["shape"] == list(expected.head_attention.shape[1:])
+    assert report["grids"] == [list(view.grid or [0] * 4) for view in expected.views]
+    for name in ("logprobs", "attention", "head_attention"):
+        np.testing.assert_allclose(report[name], np.ravel(getattr(expected, name)), 0, atol)
+    if atol == 0:
+        assert report["sentences"] == plain["sentences"]
+        assert report["token_boxes"] == plain["token_boxes"]
+
+
+def assert_example_agrees(command, model, model_file, views, folder):
+    """Runs examples/report.c on views of 8 or 16 bits."""
+    files = [folder / f"{index}.pgm" for index in range(len(views))]
+    for file, view in zip(files, views, strict=True):
+        white = 2 ** int(view.max()).bit_length() - 1
+        header = b"P5\n# 1 view\n%d %d\n%d\n" % (*view.shape[::-1], white)
+        file.write_bytes(header + view.astype(view.dtype.newbyteorder(">")).tobytes())
+    report = model.generate(views)
+    assert report.sentences
+    assert report.warnings
+    lines = [
+        f"{report.text}\n",
+        *(f"view {s.image}, box {' '.join(map(str, s.box))}: {s.text}" for s in report.sentences),
+        *(f"warning {warning.code}: {warning.message}" for warning in report.warnings),
+        f"{report.to_dict()['notice']}\n",
+    ]
+    assert run(*command, model_file, *files) == "\n".join(lines)
