@@ -14,6 +14,8 @@ PAD_TOKEN, START_TOKEN, END_TOKEN = 0, 1, 2
 MAX_POSITIONS = 256  # twice the authors' longest report
 # The state dict entry in which the PyTorch definition saves its Architecture, as JSON bytes.
 ARCHITECTURE_KEY = "architecture_json"
+# A tag's gate opens within a quarter of a logit. A sharper one would magnify fp16's rounding.
+GATE_SLOPE = 4.0
 _MAX_SIZE, _MAX_LAYERS = 2**20, 4096
 
 
@@ -31,6 +33,7 @@ class Architecture:
     bottleneck: int = 128
     batch_norm_epsilon: float = 1.001e-5
     memory_relu: bool = True  # before and after the projection to the decoder's width
+    tags: tuple[str, ...] = ()  # what the encoder decides on, and tells the decoder
 
     layers: int = 6
     width: int = 512
@@ -45,6 +48,10 @@ class Architecture:
 
     impression_token: int | None = None  # ends the findings and begins the impression
 
+    def __post_init__(self) -> None:
+        if self.tags and not self.memory_relu:
+            raise ValueError("a network with tags needs memory_relu.")
+
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
 
@@ -52,7 +59,9 @@ class Architecture:
     def from_json(cls, text: str | bytes) -> Architecture:
         """Raises ValueError, TypeError or KeyError for what describes no RATCHET."""
         fields = json.loads(text)
-        arch = cls(**{**fields, "blocks": tuple(fields["blocks"])})
+        arch = cls(
+            **{**fields, "blocks": tuple(fields["blocks"]), "tags": tuple(fields.get("tags", ()))}
+        )
         for name, kind in get_type_hints(cls).items():
             if not _fits(getattr(arch, name), kind):
                 raise ValueError(f"{name} cannot be {fields[name]!r}")
@@ -83,7 +92,7 @@ def _fits(value: Any, kind: Any) -> bool:
     if get_origin(kind) is Literal:
         return value in get_args(kind)
     if get_origin(kind) is tuple:
-        return all(_fits(element, int) for element in value)
+        return all(_fits(element, get_args(kind)[0]) for element in value)
     if kind is float:
         return isinstance(value, int | float) and 0 <= value <= 1
     return isinstance(value, kind) and (kind is not int or 1 <= value <= _MAX_SIZE)

@@ -11,12 +11,15 @@ from .. import __version__
 from .build import build
 from .common import new_app, say
 from .convert import convert
+from .evaluate import evaluate
 from .generate import generate
 from .info import info
+from .listen import listen
+from .train import train
 from .verify import verify
 
 app = new_app()
-for command in (generate, convert, build, verify, info):
+for command in (generate, convert, build, verify, info, train, evaluate, listen):
     app.command()(command)
 
 

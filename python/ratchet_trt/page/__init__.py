@@ -21,7 +21,7 @@ import jinja2
 from PIL import Image
 
 from ..drawing import GLOW, heat, radiographs
-from ..evidence import Evidence, of_tokens, select
+from ..evidence import Evidence, of_word, select
 from ..report import DRAFT_NOTICE, Report, Sentence
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def render(report: Report, title: str | None, study: Study | None) -> str:
         report=report,
         whole=whole,
         radiographs=[_data_url(p, "JPEG", quality=90) for p in radiographs(report.views, study)],
-        headings=_headings(report),
+        headings=headings(report),
         sentences=[
             (
                 _Passage(sentence.text, select(report, sentence=index), sentence.confidence),
@@ -69,7 +69,7 @@ def framed(page: str) -> str:
     )
 
 
-def _headings(report: Report) -> dict[int, str]:
+def headings(report: Report) -> dict[int, str]:
     """The sections' names, by their first sentence. None if a sentence runs through both."""
     if report.findings is None:
         return {}
@@ -90,11 +90,9 @@ def _words(report: Report, sentence: Sentence) -> Iterator[_Passage]:
             first + bisect.bisect_right(ends, word.start()),
             first + bisect.bisect_left(ends, word.end()) + 1,
         )
-        lefts, tops, rights, bottoms = zip(*report.token_boxes[tokens], strict=True)
-        box = min(lefts), min(tops), max(rights), max(bottoms)
         confidence = math.exp(statistics.fmean(report.logprobs[tokens]))
         yield _Passage(text[done : word.start()])
-        yield _Passage(word[0], of_tokens(report, tokens, box), confidence)
+        yield _Passage(word[0], of_word(report, tokens), confidence)
         done = word.end()
     yield _Passage(text[done:].rstrip())
 
