@@ -65,6 +65,7 @@ typedef struct ratchet_model_info {
   const char* card;         /* JSON: its name, data, licence and intended use */
   int32_t threads;
   int32_t max_tokens; /* the most that it can write */
+  size_t max_views;   /* the most of a study that it reads */
 } ratchet_model_info;
 
 /* `options` may be NULL. The file is not needed afterwards. */
@@ -180,7 +181,8 @@ typedef struct ratchet_report {
   const int32_t* token_ids;
   const ratchet_text* tokens; /* joined, they are `text` */
   const float* logprobs;
-  const ratchet_box* token_boxes; /* each in the view that its token attends to most */
+  const int32_t* token_images;    /* the view that each attends to most */
+  const ratchet_box* token_boxes; /* each in that view */
 
   size_t heads, images, rows, columns;
   const float* attention;      /* [token_count, images, rows, columns], the mean over heads */

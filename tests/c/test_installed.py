@@ -129,7 +129,7 @@ def test_header_hints_and_strictness(load_checkpoint, in_c):
 
 
 def test_what_it_says_of_a_model(load_checkpoint, in_c):
-    checkpoint = random_checkpoint(tiny_with(head_width=32))
+    checkpoint = random_checkpoint(tiny_with(head_width=32, views=3))
     model = load_checkpoint(checkpoint, precision="int8", threads=2, fold_attention=False)
     written = in_c([phantom()], precision="int8", threads=2, no_folding=1, max_tokens=4)
     assert_as_in_python(written.reports[0], model.generate(phantom(), max_tokens=4))
@@ -142,6 +142,7 @@ def test_what_it_says_of_a_model(load_checkpoint, in_c):
         "execution": model.execution,
         "threads": 2,
         "max_tokens": 256,
+        "max_views": 3,
     }
 
 

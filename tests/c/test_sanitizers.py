@@ -14,8 +14,8 @@ from support.models import LARGE_VOCABULARY, ODD_SIZES, resealed, scripted, tiny
 
 PRECISIONS = ("fp32", "fp16", "int8")
 # Its first block is large enough for Winograd's convolution.
-ODD = dataclasses.replace(ODD_SIZES["all odd"], blocks=(1, 1, 1), layers=2)
-FOLDED = tiny_with(image_size=21, resize="area", width=19, heads=3, head_width=23)
+ODD = dataclasses.replace(ODD_SIZES["all odd"], blocks=(1, 1, 1), layers=2, views=2)
+FOLDED = tiny_with(image_size=21, resize="area", width=19, heads=3, head_width=23, views=3)
 
 
 @pytest.fixture(scope="module", params=c_library.SANITIZERS)
@@ -67,7 +67,8 @@ def test_decoding(compare, options):
 
 
 def test_batches(compare):
-    compare(random_checkpoint(FOLDED), [[phantom(seed)] for seed in range(17)], max_tokens=3)
+    studies = [[phantom(seed + view) for view in range(1 + seed % 4)] for seed in range(17)]
+    compare(random_checkpoint(FOLDED), studies, max_tokens=3)
 
 
 def test_drafts(compare):

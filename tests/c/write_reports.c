@@ -133,6 +133,7 @@ static void print_report(const ratchet_report* r) {
   ARRAY(token_ids, print_number, r->token_count);
   ARRAY(tokens, print_text, r->token_count);
   ARRAY(logprobs, print_number, r->token_count);
+  ARRAY(token_images, print_number, r->token_count);
   ARRAY(token_boxes, print_box, r->token_count);
   ARRAY(attention, print_number, attention);
   ARRAY(head_attention, print_number, attention * r->heads);
@@ -141,7 +142,7 @@ static void print_report(const ratchet_report* r) {
 }
 
 static void print_model(const ratchet_model_info* r) {
-  printf("{\"version\":\"%s\",", ratchet_version());
+  printf("{\"version\":\"%s\",\"max_views\":%zu,", ratchet_version(), r->max_views);
   FIELD(backend, print_string);
   FIELD(precision, print_string);
   FIELD(why_not_cuda, print_string);

@@ -55,7 +55,11 @@ def write_models(corpus, folder):
         metadata["config"]["decoder"]["positions"] = 4
         del metadata["architecture"]
 
-    changes = [{"blocks": (1, 1)}, {"resize": "area"}, {"resize": "nearest", "head_width": 4}]
+    changes = [
+        {"blocks": (1, 1)},
+        {"resize": "area", "views": 2},
+        {"resize": "nearest", "head_width": 4},
+    ]
     for precision, change in zip(PRECISIONS, changes, strict=True):
         write_model(smallest(**change), folder / "long.ratchet", precision=precision)
         whole = resealed(folder / "long.ratchet", folder / "short.ratchet", shorten).read_bytes()
@@ -71,7 +75,9 @@ def write_models(corpus, folder):
 def write_images(corpus, folder):
     """For image.cc, which takes strings from the start of its input and numbers from the end."""
     for index, resize in enumerate(("bilinear", "nearest", "area")):
-        write_model(smallest(resize=resize, image_size=17), folder / f"{resize}.ratchet")
+        write_model(
+            smallest(resize=resize, image_size=17, views=1 + index), folder / f"{resize}.ratchet"
+        )
         strings = b"DX\\ left knee\\ LL\\ abc\x3ebcd\x3fcde\x00fgh\\ "
         (corpus / resize).write_bytes(3 * strings + bytes([index + 3]) * 90)
 

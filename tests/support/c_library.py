@@ -120,8 +120,8 @@ def assert_as_in_python(report, expected, atol=0):
     for name in ("logprobs", "attention", "head_attention"):
         np.testing.assert_allclose(report[name], np.ravel(getattr(expected, name)), 0, atol)
     if atol == 0:
-        assert report["sentences"] == plain["sentences"]
-        assert report["token_boxes"] == plain["token_boxes"]
+        for name in ("sentences", "token_images", "token_boxes"):
+            assert report[name] == plain[name], name
 
 
 def assert_example_agrees(command, model, model_file, views, folder):

@@ -56,6 +56,7 @@ OwnedReport::OwnedReport(Report report, const Config& config, double read_millis
       .token_ids = report_.token_ids.data(),
       .tokens = fill(tokens_, report_.tokens),
       .logprobs = report_.logprobs.data(),
+      .token_images = report_.token_images.data(),
       .token_boxes = fill(token_boxes_, report_.token_boxes),
       .heads = static_cast<size_t>(config.decoder.heads),
       .images = static_cast<size_t>(report_.images),

@@ -24,7 +24,7 @@ struct ratchet_model {
 
 struct ratchet_study {
   std::shared_ptr<const ratchet::Model> engine;
-  decltype(engine->prepare({})) prepared;
+  ratchet::PreparedStudy prepared;
   double read_ms;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -91,7 +91,8 @@ std::unique_ptr<ratchet_model> load(const char* path, const ratchet_load_options
       .execution = engine.execution().c_str(),
       .card = engine.card().c_str(),
       .threads = engine.threads(),
-      .max_tokens = engine.config().decoder.positions};
+      .max_tokens = engine.config().decoder.positions,
+      .max_views = static_cast<size_t>(engine.config().views)};
   return model;
 }
 
@@ -121,7 +122,7 @@ ratchet_study prepare(std::shared_ptr<const Model> engine, const ratchet_image* 
   std::ranges::transform(images, views.begin(), &CheckedImage::view);
   const double read_ms = stopwatch.lap();
 
-  auto prepared = engine->prepare(views);
+  PreparedStudy prepared = engine->prepare(views);
   if (flags == RATCHET_STRICT && !prepared.warnings.empty()) {
     std::string faults;
     for (const Warning& warning : prepared.warnings) faults += " " + warning.message;
@@ -179,7 +180,7 @@ std::vector<std::unique_ptr<OwnedReport>> generate(std::span<ratchet_study* cons
   std::vector<std::unique_ptr<OwnedReport>> reports;
   while (reports.size() < studies.size()) {
     const size_t end = std::min(studies.size(), reports.size() + (streams ? 1 : kMaxSlots));
-    std::vector<decltype(ratchet_study::prepared)> batch;
+    std::vector<PreparedStudy> batch;
     for (size_t i = reports.size(); i < end; ++i) batch.push_back(studies[i]->prepared);
     Generation generation(model, std::move(batch), options, admission);
     if (streams) stream(generation, reports.size(), given);
