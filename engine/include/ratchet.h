@@ -121,8 +121,9 @@ typedef struct ratchet_text {
   size_t length;
 } ratchet_text;
 
-/* Gets each token's text, on the caller's thread, and returns nonzero to cancel. It may call any
- * function here, and must return. Beam search has no text until it has all of it. */
+/* Gets each token's text, on the caller's thread, and returns nonzero to cancel. It must return,
+ * and may call the library but not free this call's studies. Beam search has no text until its end.
+ */
 typedef int (*ratchet_token_callback)(void* user_data, size_t study, ratchet_text token);
 
 typedef struct ratchet_generate_options {
