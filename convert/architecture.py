@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ MAX_POSITIONS = 256  # twice the authors' longest report
 ARCHITECTURE_KEY = "architecture_json"
 # A tag's gate opens within a quarter of a logit. A sharper one would magnify fp16's rounding.
 GATE_SLOPE = 4.0
+_MAX_SIZE, _MAX_LAYERS = 2**20, 4096
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,17 @@ class Architecture:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Architecture:
+        """Raises ValueError, TypeError or KeyError for what describes no RATCHET."""
         fields = json.loads(text)
-        return cls(**fields | {name: tuple(fields.get(name, ())) for name in ("blocks", "tags")})
+        arch = cls(
+            **{**fields, "blocks": tuple(fields["blocks"]), "tags": tuple(fields.get("tags", ()))}
+        )
+        for name, kind in get_type_hints(cls).items():
+            if not _fits(getattr(arch, name), kind):
+                raise ValueError(f"{name} cannot be {fields[name]!r}")
+        if arch.layers + sum(arch.blocks) > _MAX_LAYERS:
+            raise ValueError(f"it has more than {_MAX_LAYERS} layers")
+        return arch
 
     def block_channels(self) -> list[tuple[int, int]]:
         """The channels that enter and leave each dense block."""
@@ -76,6 +86,16 @@ class Architecture:
         axis = 2 if self.position_code == "interleaved" else 1
         table = np.stack([np.sin(angles), np.cos(angles)], axis).reshape(MAX_POSITIONS, -1)
         return table[:, : self.width].astype(np.float32)
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    if get_origin(kind) is Literal:
+        return value in get_args(kind)
+    if get_origin(kind) is tuple:
+        return all(_fits(element, get_args(kind)[0]) for element in value)
+    if kind is float:
+        return isinstance(value, int | float) and 0 <= value <= 1
+    return isinstance(value, kind) and (kind is not int or 1 <= value <= _MAX_SIZE)
 
 
 PUBLISHED = {
