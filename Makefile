@@ -11,11 +11,13 @@ INSTALL = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet -
 	-C build-dir=build/dev -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	-C cmake.define.RATCHET_EMULATOR=$(EMULATOR)
 CXX_FILES := $(shell find engine csrc tests -name '*.cc' -o -name '*.h' -o -name '*.cu')
-ARM_ONLY := engine/src/cpu/kernels/neon_dot.cc tests/arm/write_reports.cc
-BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt engine/CMakeLists.txt $(wildcard models/* engine/src/guard/weights.*) \
+C_FILES := $(wildcard examples/*.c tests/c/*.c)
+ARM_ONLY := engine/src/cpu/kernels/neon_dot.cc
+FUZZERS := $(wildcard tests/fuzz/*.cc)
+BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt engine/CMakeLists.txt $(wildcard models/* engine/cmake/* engine/src/guard/weights.*) \
 	$(shell find python convert train -name '*.py')
 
-.PHONY: demo picture test test-gpu test-install bench lint format clean
+.PHONY: demo picture test test-gpu test-install fuzz bench lint format clean
 
 demo: $(VENV)/built $(VENV)/extra-demo  ## Report on a real radiograph, and write its page
 	@$(BIN)/python examples/demo.py
@@ -42,6 +44,9 @@ test-gpu:  ## Build offline, and run every GPU test and benchmark
 test-install: $(VENV)/extra-test  ## Install a wheel, an sdist and a git URL, and run each
 	$(BIN)/python -m pytest tests/install
 
+fuzz: $(VENV)/built $(VENV)/extra-test  ## Run each fuzzer for 10 minutes
+	RATCHET_FUZZ_SECONDS=600 $(BIN)/python -m pytest -s tests/fuzz/test_fuzzers.py
+
 bench: $(VENV)/built $(VENV)/extra-test  ## Run the benchmarks
 	$(BIN)/ratchet-trt-bench --peers
 	$(BIN)/python -m pytest benchmarks
@@ -53,15 +58,17 @@ lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint  ## Run the linters an
 	rm -rf build/typed && mkdir -p build/typed && cp -r python/ratchet_trt build/typed/
 	cp -r convert train build/typed/ratchet_trt/
 	$(BIN)/mypy build/typed/ratchet_trt examples
-	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	printf '%s\n' $(filter-out $(ARM_ONLY),$(filter %.cc,$(CXX_FILES))) | xargs -P 2 -n 1 $(BIN)/clang-tidy --quiet -p build/dev
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES) $(C_FILES)
+	printf '%s\n' $(filter-out $(ARM_ONLY) $(FUZZERS),$(filter %.cc,$(CXX_FILES))) | xargs -P 2 -n 1 $(BIN)/clang-tidy --quiet -p build/dev
 	$(BIN)/clang-tidy --quiet $(ARM_ONLY) -- --target=aarch64-linux-gnu -march=armv8.2-a+dotprod -std=c++20 -Iengine/src
+	$(BIN)/clang-tidy --quiet $(FUZZERS) -- -std=c++20 -Iengine/include -Iengine/src -idirafter $$(clang-19 -print-resource-dir)/include
+	$(BIN)/clang-tidy --quiet $(C_FILES) -- -std=c99 -Iengine/include
 	printf '%s\n' $(filter %.cu,$(CXX_FILES)) | xargs -P 2 -I {} $(BIN)/clang-tidy --quiet {} -- -x c++ -std=c++20 -Iengine/src -Itests/emulator
 
 format: $(VENV)/extra-lint  ## Format the code
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix-only .
-	$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/clang-format -i $(CXX_FILES) $(C_FILES)
 
 clean:  ## Remove the environment and all build output
 	rm -rf $(VENV) build dist
