@@ -2,7 +2,8 @@
 
 It is the engine that goes to a second thread. Reading stays with the caller, so each study is read
 before the caller's iterator moves on, and that iterator may reuse one array or one file. No thread
-is alive at a `yield`, so stopping early or forking there leaves nothing behind.
+is alive at a `yield`, so stopping early or forking there leaves nothing behind. Since the caller
+only waits for the engine, Ctrl-C reaches it at once, and leaves the batch under way to end alone.
 """
 
 from __future__ import annotations
@@ -36,25 +37,20 @@ def in_overlapped_batches(
 
     source = until_failure()
     batch = list(itertools.islice(source, size))
-    while len(batch) == size and not ahead:
-        yield from work(batch)
-        batch = list(itertools.islice(source, size))
-    while len(batch) == size:
+    while batch:
         results: Future[list[_Result]] = Future()
-        worker = threading.Thread(target=_fulfil, args=(results, work, batch), name="ratchet_trt")
+        worker = threading.Thread(
+            target=_fulfil, args=(results, work, batch), name="ratchet_trt", daemon=True
+        )
         worker.start()
-        try:
-            batch = []
-            for item in source:
-                batch.append(item)
-                if len(batch) == size or results.done():
-                    break
-            finished = results.result()
-        finally:
-            worker.join()
-        yield from finished
+        batch = []
+        for item in source if ahead else ():
+            batch.append(item)
+            if len(batch) == size or results.done():
+                break
+        worker.join()
+        yield from results.result()
         batch += itertools.islice(source, size - len(batch))
-    yield from work(batch) if batch else ()
     if failures:
         raise failures.pop()
 

@@ -8,6 +8,7 @@ import sys
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from . import _engine, gpu
 from .errors import BackendError, ModelError
@@ -52,8 +53,40 @@ def load(
     flag("fold_attention", fold_attention)
     if backend == "cuda" and engines is not None:
         raise ValueError("engines are TensorRT's. Leave them out, or use backend 'tensorrt'.")
-    path = find_model(model)
+    loaded = _open(find_model(model), backend, precision, device, threads, engines, fold_attention)
+    # What "auto" chose is pinned, since another back end or precision may write other words.
+    loaded._load_again = partial(
+        _load_same,
+        model if model in BUNDLED else Path(model).absolute(),
+        backend=loaded.backend,
+        precision=loaded.precision,
+        device=device,
+        threads=threads,
+        engines=None if engines is None else Path(engines).absolute(),
+        fold_attention=fold_attention,
+    )
+    return loaded
 
+
+def _load_same(model: str | os.PathLike[str], checksum: str, **options: Any) -> Model:
+    loaded = load(model, **options)
+    if loaded._native.checksum != checksum:
+        raise ModelError(
+            f"{os.fspath(model)}: is not the model that was pickled. Put the same file at this "
+            "path on every machine, or load it and pickle it again."
+        )
+    return loaded
+
+
+def _open(
+    path: Path,
+    backend: str,
+    precision: str,
+    device: int,
+    threads: int | None,
+    engines: str | os.PathLike[str] | None,
+    fold_attention: bool,
+) -> Model:
     on_gpu = {"tensorrt": partial(_on_tensorrt, path, precision, device, threads, engines)}
     if engines is None:
         on_gpu["cuda"] = partial(_on_cuda, path, precision, device, threads)
@@ -76,7 +109,7 @@ def load(
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def gpu_precision(precision: str) -> str:
