@@ -1,0 +1,78 @@
+"""`ratchet-trt serve`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import BackendError
+from ..loading import find_model, load
+from .common import (
+    BackendOption,
+    DeviceOption,
+    EnginesOption,
+    PrecisionOption,
+    ThreadsOption,
+    reporting,
+)
+
+
+def serve(
+    model: Annotated[str, typer.Option(help="A .ratchet file or a bundled model.")] = "starter",
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs an API key.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    api_key: Annotated[
+        str | None,
+        typer.Option(
+            envvar="RATCHET_API_KEY",
+            help="What clients must send. Prefer the variable: other users can see arguments.",
+        ),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(help="Serve HTTPS with this PEM certificate chain.")
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(help="Its private key, if that is in another file.")
+    ] = None,
+    max_upload_mb: Annotated[
+        int, typer.Option(min=1, help="The largest request, in millions of bytes.")
+    ] = 100,
+    max_requests: Annotated[
+        int, typer.Option(min=1, help="Uploads held at once. Further ones get 429.")
+    ] = 64,
+    client_timeout: Annotated[
+        int, typer.Option(min=1, help="The seconds within which an upload must arrive.")
+    ] = 60,
+    backend: BackendOption = "auto",
+    precision: PrecisionOption = "auto",
+    threads: ThreadsOption = None,
+    device: DeviceOption = 0,
+    engines: EnginesOption = None,
+) -> None:
+    """Serve reports over HTTP: a page, an upload route and the KServe v2 protocol."""
+    with reporting():
+        try:
+            from ..service import Rules, listen, run, tls_context
+        except ModuleNotFoundError as error:
+            raise BackendError(
+                f"serve needs {error.name}. In a checkout of ratchet_trt, run: "
+                "pip install '.[serve]'"
+            ) from None
+        rules = Rules(api_key or None, max_upload_mb * 10**6, max_requests, client_timeout)
+        tls = tls_context(tls_cert, tls_key)
+        with (
+            listen(host, port, rules) as listener,
+            load(
+                model,
+                backend=backend,
+                precision=precision,
+                device=device,
+                threads=threads,
+                engines=engines,
+            ) as loaded,
+        ):
+            run(loaded, find_model(model).stem, listener, rules, tls)
