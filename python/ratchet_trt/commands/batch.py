@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from ..errors import ImageError
 from ..model import Model
 from ..report import Report, ReportWarning
+from .cluster import Cluster
 from .common import complain, say
 from .progress import Progress
 from .results import ResultFolder, fingerprint
@@ -37,6 +38,7 @@ class Batch:
     inputs: Inputs
     as_json: bool
     as_html: bool
+    cluster: Cluster | None = None
     counts: Counter[str] = field(default_factory=Counter)
     started: float = field(default_factory=time.monotonic)
 
@@ -93,7 +95,10 @@ class Batch:
         )
 
     def _outcomes(self, studies: list[list[Path]]) -> Iterator[dict[Path, _Outcome]]:
-        results = self.model.generate_many(studies, errors="return", **self.options)
+        if self.cluster:
+            results = self.cluster.generate_many(studies, self.options)
+        else:
+            results = self.model.generate_many(studies, errors="return", **self.options)
         for views, result in zip(studies, results, strict=True):
             if isinstance(result, Report):
                 yield dict.fromkeys(views, _Reported(result, views))
