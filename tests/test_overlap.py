@@ -10,6 +10,7 @@ import pytest
 from ratchet_trt import ImageError
 from support import assert_same_report
 from support.images import encoded, phantom
+from support.waiting import wait_until
 
 SHORT = {"max_tokens": 4}
 
@@ -82,7 +83,7 @@ def test_a_generator_is_not_read_ahead(tiny):
     assert next(seeds) == 16
 
 
-def test_ctrl_c_leaves_no_thread(tiny):
+def test_after_ctrl_c_the_batch_under_way_ends_alone(tiny):
     def studies():
         yield from map(phantom, range(16))
         raise KeyboardInterrupt
@@ -90,7 +91,7 @@ def test_ctrl_c_leaves_no_thread(tiny):
     before = threading.enumerate()
     with pytest.raises(KeyboardInterrupt):
         next(tiny.generate_many(WithLength(studies())))
-    assert threading.enumerate() == before
+    wait_until(lambda: threading.enumerate() == before)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
