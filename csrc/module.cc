@@ -8,6 +8,7 @@
 #include "cpu/kernels/dispatch.h"
 #include "cpu/limits.h"
 #include "errors.h"
+#include "gil.h"
 #include "gpu/networks.h"
 #include "runtime/generation.h"
 #include "runtime/model.h"
@@ -19,7 +20,7 @@ namespace {
 
 namespace py = pybind11;
 using py::literals::operator""_a;
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
+using WithoutGil = py::call_guard<GilRelease>;
 using Pixels = py::array_t<float, py::array::c_style>;
 using TaggedPixels = std::tuple<Pixels, std::string, std::string, std::string>;
 
@@ -37,14 +38,14 @@ PreparedStudy prepare(const Model& model, const std::vector<TaggedPixels>& study
                       static_cast<int>(pixels.shape(1))};
     views.push_back({image, modality, body_part, view_position});
   }
-  const py::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   return model.prepare(views);
 }
 
 py::array_t<float> logits(const Model& model, const PreparedStudy& study,
                           const std::vector<int>& tokens) {
   const std::vector<float> values = [&] {
-    const py::gil_scoped_release unlocked;
+    const GilRelease unlocked;
     return model.logits(study, tokens);
   }();
   return to_array(values).reshape({std::ssize(tokens), ptrdiff_t{-1}});
@@ -61,7 +62,7 @@ void bind_files(py::module_& module) {
       "crc32c",
       [](const py::array_t<uint8_t, py::array::c_style>& bytes, uint32_t previous) {
         const std::span data(bytes.data(), static_cast<size_t>(bytes.size()));
-        const py::gil_scoped_release unlocked;
+        const GilRelease unlocked;
         return crc32c(std::as_bytes(data), previous);
       },
       "data"_a, "previous"_a = 0);
@@ -190,7 +191,7 @@ void bind_model(py::module_& module) {
       .def(py::init([](const std::filesystem::path& path, std::optional<Precision> precision,
                        std::optional<int> threads, const std::optional<Accelerator>& accelerator,
                        bool fold_attention) {
-             const py::gil_scoped_release unlocked;
+             const GilRelease unlocked;
              return std::make_unique<Model>(
                  path, LoadOptions{precision, threads, accelerator, fold_attention});
            }),
@@ -203,6 +204,7 @@ void bind_model(py::module_& module) {
                              [](const Model& m) { return m.config().decoder.positions; })
       .def_property_readonly("max_views", [](const Model& m) { return m.config().views; })
       .def_property_readonly("card", &Model::card)
+      .def_property_readonly("checksum", &Model::checksum)
       .def_property_readonly("attention_shape",
                              [](const Model& model) {
                                const BufferShape& grid = model.config().encoder.output();

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -64,6 +65,17 @@ def tiny_file(tiny_checkpoint, tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(tiny_file):
     return ratchet_trt.load(tiny_file, backend="cpu", threads=2)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright  # the GPU tests do without it
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        unavailable("the page's tests need Chromium. Install it: apt install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

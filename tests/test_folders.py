@@ -1,3 +1,4 @@
+import contextlib
 import fcntl
 import functools
 import json
@@ -174,7 +175,10 @@ def test_an_interrupted_run_resumes(interruption, arguments, generate, add, jour
             while process.poll() is None and len(list(tmp_path.glob("out/in/*.txt"))) < 16:
                 time.sleep(0.01)
         finally:
-            process.send_signal(interruption)
+            while process.poll() is None:  # Python can miss a signal, and the pipe never ends
+                process.send_signal(interruption)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(10)
     assert process.returncode != 0
     (tmp_path / "pipe").unlink()
     (tmp_path / "pipe").write_bytes(encoded(phantom()))

@@ -427,6 +427,18 @@ def test_no_memory_goes_on_the_pixels_of_a_refused_file(syntax, tmp_path):
         tracemalloc.stop()
 
 
+def test_a_small_picture_in_a_file_that_inflates_hugely_is_refused():
+    whole = in_syntax(uid.DeflatedExplicitVRLittleEndian)
+    start = 144 + int.from_bytes(whole[140:144], "little")
+    deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+    dataset, megabyte = (
+        deflater.compress(data) + deflater.flush(zlib.Z_FULL_FLUSH)
+        for data in (zlib.decompress(whole[start:], -zlib.MAX_WBITS), bytes(10**6))
+    )
+    with pytest.raises(ImageError, match="inflates to more than 1 GB"):
+        read_image(whole[:start] + dataset + megabyte * 1001 + deflater.flush())
+
+
 @pytest.mark.parametrize(
     ("source", "cause"),
     [

@@ -1,30 +1,19 @@
 import dataclasses
 import io
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from ratchet_trt import ReportWarning
 from ratchet_trt.report import DRAFT_NOTICE
-from support import unavailable
 from support.images import phantom
 from support.markers import BRIGHT, DARK, centre, marked, peak, pointing, warmth
 from support.models import scripted
 
 WIDE = {"width": 1200, "height": 700}
 NARROW = {"width": 360, "height": 640}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        unavailable("the page's tests need Chromium. Install it: apt install chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

@@ -89,6 +89,7 @@ class Model:
     precision: Precision
     threads: int
     card: str
+    checksum: str
     tokenizer: str
     positions: int
     max_views: int

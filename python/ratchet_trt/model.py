@@ -57,6 +57,7 @@ class Model:
         self.threads: int = engine.threads
         self.max_views: int = engine.max_views
         self.card: dict[str, Any] = json.loads(engine.card)
+        self._load_again: Callable[[str], Model]  # set by `load`
 
     def generate(self, study: Study, **options: Any) -> Report:
         """Writes the report for one study."""
@@ -160,6 +161,10 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> tuple[Callable[[str], Model], tuple[str]]:
+        """Pickles by reference: unpickling loads the same file with the same options."""
+        return self._load_again, (self._native.checksum,)
 
     def __repr__(self) -> str:
         return f"<Model {self.card.get('name')!r} on {self.backend}, {self.precision}>"

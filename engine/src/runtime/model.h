@@ -48,6 +48,7 @@ class Model {
   const std::string& tokenizer() const { return tokenizer_; }  // as JSON, for encoding text
   const DraftTable& drafts() const { return drafts_; }
   const std::string& card() const { return card_; }
+  const std::string& checksum() const { return checksum_; }
   Precision precision() const { return precision_; }
   const std::string& execution() const { return execution_; }
   int threads() const { return threads_; }

@@ -11,6 +11,7 @@ from .. import __version__
 from ..loading import find_model, load
 from ..report import DRAFT_NOTICE
 from .batch import Batch
+from .cluster import Cluster
 from .common import (
     BackendOption,
     DeviceOption,
@@ -50,6 +51,9 @@ def generate(
     no_draft: Annotated[
         bool, typer.Option("--no-draft", help="Forbid speculative decoding.")
     ] = False,
+    on_ray: Annotated[
+        bool, typer.Option("--ray", help="Spread the work over the running Ray cluster.")
+    ] = False,
     as_json: JsonOption = False,
     as_html: Annotated[
         bool, typer.Option("--html", help="Write a page with the image and its report.")
@@ -85,7 +89,7 @@ def generate(
             backend=backend,
             precision=precision,
             device=device,
-            threads=threads,
+            threads=1 if on_ray and threads is None else threads,
             engines=engines,
         ) as loaded,
     ):
@@ -103,6 +107,7 @@ def generate(
         studies = group_studies(found)
         if as_html and output is None and (as_json or len(studies) > 1):
             raise ValueError("--html prints the page of one study and nothing else. Add -o DIR.")
+        batch.cluster = Cluster(loaded) if on_ray else None
         if not as_json:
             complain(DRAFT_NOTICE)
         try:

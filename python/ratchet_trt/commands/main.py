@@ -15,11 +15,12 @@ from .evaluate import evaluate
 from .generate import generate
 from .info import info
 from .listen import listen
+from .serve import serve
 from .train import train
 from .verify import verify
 
 app = new_app()
-for command in (generate, convert, build, verify, info, train, evaluate, listen):
+for command in (generate, convert, build, verify, info, train, evaluate, serve, listen):
     app.command()(command)
 
 

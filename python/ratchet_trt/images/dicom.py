@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import zlib
 from collections.abc import Iterator
 from typing import IO
 
@@ -23,7 +24,18 @@ def read_dicom(file: IO[bytes]) -> TaggedPixels:
     with _decoding():
         _check_is_radiograph(header.read_header(file))
         file.seek(0)
+        if header.is_deflated(file):
+            _check_inflated_size(file)
+        file.seek(0)
         return from_dataset(pydicom.dcmread(file, force=True))
+
+
+def _check_inflated_size(file: IO[bytes]) -> None:
+    """pydicom inflates it all at once, and a file can grow a thousandfold."""
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof and (piece := file.read(4096)):
+        if (size := size + len(inflater.decompress(piece))) > 10**9:
+            raise ImageError("is too large: it inflates to more than 1 GB.")
 
 
 def from_dataset(dataset: Dataset) -> TaggedPixels:

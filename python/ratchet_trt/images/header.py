@@ -32,15 +32,20 @@ _TERMS = {
 
 def read_header(file: IO[bytes]) -> Dataset:
     """The attributes before the pixel data, on which no memory is spent."""
-    stream = cast(BinaryIO, file)
-    read_preamble(stream, force=True)
-    meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2)
-    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+    if is_deflated(file):
         # pydicom would inflate the whole file.
         start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(), _MAX_DEFLATED_HEADER)
         return pydicom.dcmread(io.BytesIO(start), force=True, stop_before_pixels=True)
     file.seek(0)
     return pydicom.dcmread(file, force=True, stop_before_pixels=True)
+
+
+def is_deflated(file: IO[bytes]) -> bool:
+    """Leaves the file at the start of its dataset."""
+    stream = cast(BinaryIO, file)
+    read_preamble(stream, force=True)
+    meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    return bool(meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian)
 
 
 def written(dataset: Dataset, keyword: str) -> str:
