@@ -5,6 +5,7 @@
 
 #include "cuda/cuda_backend.h"
 #include "errors.h"
+#include "gil.h"
 #include "gpu/buffers.h"
 #include "gpu/cuda.h"
 #include "gpu/device.h"
@@ -91,7 +92,7 @@ py::array_t<uint8_t> read_memory(uintptr_t address, py::ssize_t size, uintptr_t 
   py::array_t<uint8_t> bytes(size);
   const std::span out(bytes.mutable_data(), static_cast<size_t>(size));
   {
-    const py::gil_scoped_release unlocked;
+    const GilRelease unlocked;
     copy_to_host(address, stream, std::as_writable_bytes(out));
   }
   return bytes;
@@ -104,7 +105,7 @@ py::object call_on_device(int device, const py::function& function) {
 
 py::tuple describe(int device) {
   const DeviceInfo info = [device] {
-    const py::gil_scoped_release unlocked;
+    const GilRelease unlocked;
     return describe_device(device);
   }();
   return py::make_tuple(info.name, info.architecture, info.driver_version, info.runtime_version);
@@ -121,6 +122,6 @@ PYBIND11_MODULE(RATCHET_GPU_MODULE, module) {
   module.def("call_on_device", &gpu::call_on_device);
   module.def("make_accelerator", &gpu::make_accelerator);
   module.def("make_cuda_accelerator", &ratchet::cuda::accelerator,
-             pybind11::call_guard<pybind11::gil_scoped_release>());
+             pybind11::call_guard<ratchet::GilRelease>());
   module.def("read_memory", &gpu::read_memory);
 }

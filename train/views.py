@@ -36,6 +36,7 @@ _STAND_IN = Architecture(
     ffn_width=8,
     vocabulary_size=8,
 )
+_STUDIES_PER_LINE = 500
 _VIEW_DROPOUT = 0.2  # a model of several views must also read a study that lacks some
 
 
@@ -45,7 +46,6 @@ def with_views_read(studies: Sequence[Study], views: int, cache: Path, team: Tea
     Every image is decoded once here, so that a damaged one cannot stop a run hours later.
     """
     if team.leads and not cache.exists():
-        _log.info("Reading the images of %s studies", f"{len(studies):,}")
         with replacing(cache) as partial:
             partial.write_text(json.dumps(_ask_engine(studies, views)))
     team.wait()
@@ -67,12 +67,15 @@ def _ask_engine(studies: Sequence[Study], views: int) -> list[list[int] | str]:
         write_model(random_checkpoint(dataclasses.replace(_STAND_IN, views=views)), path)
         model = load(path, backend="cpu", threads=1)
     paths = [[image.path for image in study.images] for study in studies]
-    return [
-        str(report)
-        if isinstance(report, ImageError)
-        else report.attention.any(axis=(0, 2, 3)).nonzero()[0].tolist()
-        for report in model.generate_many(paths, errors="return", min_tokens=1, max_tokens=1)
-    ]
+    answers: list[list[int] | str] = []
+    for report in model.generate_many(paths, errors="return", min_tokens=1, max_tokens=1):
+        if len(answers) % _STUDIES_PER_LINE == 0:
+            _log.info("images %d/%d", len(answers), len(studies))
+        if isinstance(report, ImageError):
+            answers.append(str(report))
+        else:
+            answers.append(report.attention.any(axis=(0, 2, 3)).nonzero()[0].tolist())
+    return answers
 
 
 @dataclass(frozen=True)

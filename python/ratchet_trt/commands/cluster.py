@@ -17,6 +17,7 @@ from .._engine import MAX_BATCH
 from ..errors import BackendError, ImageError, RatchetError
 from ..model import Model
 from ..report import Report
+from .common import require_extra
 
 _Marks: TypeAlias = "list[tuple[int, int] | None]"
 
@@ -26,12 +27,9 @@ class Cluster:
 
     def __init__(self, model: Model) -> None:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        try:
-            import ray
-        except ImportError:
-            raise BackendError(
-                "--ray needs Ray. In a checkout of ratchet_trt, run: pip install '.[ray]'"
-            ) from None
+        require_extra("--ray", "ray")
+        import ray
+
         try:
             ray.init("auto", logging_level=logging.ERROR, log_to_driver=False)
         except ConnectionError:

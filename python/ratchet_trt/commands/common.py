@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import logging
 import re
 import sys
@@ -35,12 +36,29 @@ HeadsOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
+_EXTRAS = {
+    "train": ("torch", "huggingface_hub", "charset_normalizer"),
+    "evaluate": ("pycocoevalcap", "charset_normalizer"),
+    "listen": ("highdicom", "pynetdicom"),
+    "serve": ("fastapi", "fastapi_offline", "prometheus_client", "python_multipart", "uvicorn"),
+    "ray": ("ray",),
+}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def new_app() -> typer.Typer:
     # Typer's own tracebacks would print local variables, and those can hold patient data.
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+
+
+def require_extra(user: str, extra: str) -> None:
+    """Without importing anything, since some of these take seconds."""
+    for module in _EXTRAS[extra]:
+        if importlib.util.find_spec(module) is None:
+            raise RatchetError(
+                f"{user} needs {module}. In a checkout of ratchet_trt, run: "
+                f"pip install '.[{extra}]'"
+            )
 
 
 def say(text: str, file: TextIO | None = None) -> None:

@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 from pathlib import Path
 
-from ..errors import RatchetError
 from ..model import Model
 from ..report import Report
+from .common import require_extra
 
 REPORT, HEAT_MAP = ".sr.dcm", ".heat.dcm"
-
-
-def require_listen_extra(user: str) -> None:
-    for module in ("highdicom", "pynetdicom"):
-        if importlib.util.find_spec(module) is None:
-            raise RatchetError(
-                f"{user} needs {module}. In a checkout of ratchet_trt, run: pip install '.[listen]'"
-            )
 
 
 class DicomResults:
     def __init__(self, model: Model, model_file: Path, output: Path | None) -> None:
         if output is None:
             raise ValueError("--dicom writes files. Add -o DIR.")
-        require_listen_extra("--dicom")
+        require_extra("--dicom", "listen")
         from ..dicom_output import Author, write_dicom
 
         # The views of a study must get one object, or an archive would take each for a new report.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib.util
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -27,6 +26,7 @@ from .common import (
     ThreadsOption,
     complain,
     reporting,
+    require_extra,
     say,
     say_table,
 )
@@ -67,7 +67,7 @@ def evaluate(
 ) -> None:
     """Score a model on your studies, beside a fixed report and shuffled images."""
     with reporting():
-        _require_extra()
+        require_extra("evaluate", "evaluate")
         from ..train.data import read_collection
         from ..train.scores import evaluation
 
@@ -78,6 +78,11 @@ def evaluate(
         complain(collection.summary())
         for path in collection.missing_images:
             complain(f"warning: {path}: the image is missing.")
+        if not collection.has_own_splits:
+            complain(
+                "warning: the data names no splits, so they were made here. Unless `train` made "
+                "this model from the same data, it may have learnt the studies that are scored."
+            )
         studies, not_scored = evaluation.studies_to_score(collection, split, with_impression)
         fixed = evaluation.choose_fixed_report(collection, studies, with_impression)
 
@@ -124,15 +129,6 @@ def evaluate(
         else:
             _print(run, result)
     raise typer.Exit(1 if failed else 0)
-
-
-def _require_extra() -> None:
-    for module in ("charset_normalizer", "pycocoevalcap"):
-        if importlib.util.find_spec(module) is None:
-            raise RatchetError(
-                f"evaluate needs {module}. In a checkout of ratchet_trt, run:"
-                " pip install '.[evaluate]'"
-            )
 
 
 def _holds_reports(file: Path) -> bool:

@@ -102,12 +102,12 @@ def generate(
             options,
         ]
         found = find_inputs(inputs, output)
-        batch = Batch(loaded, options, found, as_json, as_html)
-        batch.dicom = DicomResults(loaded, find_model(model), output) if as_dicom else None
+        dicom = DicomResults(loaded, find_model(model), output) if as_dicom else None
         studies = group_studies(found)
         if as_html and output is None and (as_json or len(studies) > 1):
             raise ValueError("--html prints the page of one study and nothing else. Add -o DIR.")
-        batch.cluster = Cluster(loaded) if on_ray else None
+        cluster = Cluster(loaded) if on_ray else None
+        batch = Batch(loaded, options, found, as_json, as_html, cluster, dicom)
         if not as_json:
             complain(DRAFT_NOTICE)
         try:

@@ -20,8 +20,8 @@ from .common import (
     ThreadsOption,
     complain,
     reporting,
+    require_extra,
 )
-from .dicom_results import require_listen_extra
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -74,7 +74,7 @@ def listen(
         incoming, outgoing = _tls_contexts(tls, tls_cert, tls_key, tls_ca)
         peers.check_exposure(host, callers, has_tls=incoming is not None)
 
-        require_listen_extra("listen")
+        require_extra("listen", "listen")
         from ..dicom_output import Author
         from ..node.process import discreetly, until_stopped, work_for_ever
         from ..node.receiver import receiving

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from ..errors import BackendError
 from ..loading import find_model, load
 from .common import (
     BackendOption,
@@ -16,6 +15,7 @@ from .common import (
     PrecisionOption,
     ThreadsOption,
     reporting,
+    require_extra,
 )
 
 
@@ -55,13 +55,9 @@ def serve(
 ) -> None:
     """Serve reports over HTTP: a page, an upload route and the KServe v2 protocol."""
     with reporting():
-        try:
-            from ..service import Rules, listen, run, tls_context
-        except ModuleNotFoundError as error:
-            raise BackendError(
-                f"serve needs {error.name}. In a checkout of ratchet_trt, run: "
-                "pip install '.[serve]'"
-            ) from None
+        require_extra("serve", "serve")
+        from ..service import Rules, listen, run, tls_context
+
         rules = Rules(api_key or None, max_upload_mb * 10**6, max_requests, client_timeout)
         tls = tls_context(tls_cert, tls_key)
         with (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib.util
 import logging
 import math
 import os
@@ -12,10 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..errors import BackendError
 from ..loading import find_model
 from ..options import one_of
-from .common import complain, reporting
+from .common import complain, reporting, require_extra
 
 if TYPE_CHECKING:
     from ..train.recipes import Recipe
@@ -63,9 +61,11 @@ def train(
     """Train a model on your own studies, or fine-tune one."""
     from ..convert.files import read_json_object
     from ..convert.model_file import PRECISIONS, check_output
-    from ..train.data import read_collection
 
     with reporting():
+        require_extra("train", "train")
+        from ..train.data import read_collection
+
         one_of("--device", device, ("auto", "cpu", "cuda"))
         if model is not None and (preset or imagenet):
             raise ValueError("--model is a start of its own. Leave out --preset and --imagenet.")
@@ -86,13 +86,14 @@ def train(
             raise ValueError(f"the output would replace the model, {model}. Name another.")
         check_output(output)
         entries = {"name": output.stem} | (read_json_object(card) if card else {})
-        _require_pytorch()
 
         log = logging.getLogger("ratchet_trt")
         if os.environ.get("RANK", "0") != "0":  # under torchrun, one process speaks for all
             log.setLevel(logging.ERROR)
         collection = read_collection(data, images)
         log.info("%s", collection.summary())
+        for path in collection.missing_images:
+            log.warning("%s: the image is missing.", path)
 
         from ..train.run import train as run
 
@@ -117,12 +118,3 @@ def _positive(**options: float | None) -> dict[str, float]:
         if not 0 < value < math.inf:
             raise ValueError(f"--{name.replace('_', '-')} must be above 0, but got {value}.")
     return given
-
-
-def _require_pytorch() -> None:
-    for module in ("torch", "huggingface_hub"):
-        if importlib.util.find_spec(module) is None:
-            raise BackendError(
-                f"training needs {module}. In a checkout of ratchet_trt, run: "
-                "pip install '.[train]'"
-            )
