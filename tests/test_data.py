@@ -103,6 +103,7 @@ def test_the_ways_to_list_views(columns):
         ("Clear lungs.", ("Clear lungs.", "")),
         ("No acute findings.", ("No acute findings.", "")),
         ("Clear lungs. Impression: Normal.", ("Clear lungs.", "Normal.")),
+        ("Jane Doe\nCOMPARISON: None.\nIMPRESSION: Normal.", ("", "Normal.")),
         ("INDICATION: Cough. FINDINGS: Clear. IMPRESSION: Normal.", ("Clear.", "Normal.")),
         ("Findings\nClear.\nConclusion\nNormal.\nNOTIFICATION: Rang.", ("Clear.", "Normal.")),
         ("FINAL REPORT\nHISTORY: Cough.\nIMPRESSION: Normal.", ("", "Normal.")),

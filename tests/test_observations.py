@@ -1,6 +1,6 @@
 import pytest
 
-from ratchet_trt.train.data import read_collection
+from ratchet_trt.train.data import Study, read_collection
 from ratchet_trt.train.scores import (
     OBSERVATIONS,
     Mention,
@@ -19,6 +19,7 @@ HEART, EFFUSION, AIR = "Cardiomegaly", "Pleural Effusion", "Pneumothorax"
         ("The heart is mildly enlarged.", {HEART: YES}),
         ("Stable enlargement of the cardiac silhouette.", {HEART: YES}),
         ("The heart is not enlarged.", {HEART: NO}),
+        ("No pneumothorax, large left pleural effusion.", {AIR: NO, EFFUSION: YES}),
         ("Heart size is normal, with enlarged pulmonary arteries.", {HEART: NO}),
         ("Borderline heart size.", {HEART: MAYBE}),
         ("A large hernia lies behind the heart.", {}),
@@ -71,3 +72,12 @@ def test_true_reports_agree_with_their_tags_and_not_with_their_neighbours(shared
     reports = [(study.findings, study.impression) for study in studies]
     assert quick_scores(studies, reports).finding_f1 > 0.85
     assert quick_scores(studies, reports[1:] + reports[:1]).finding_f1 < 0.15
+
+
+def test_a_study_with_blank_tags_is_judged_by_its_report():
+    studies = [
+        Study("1", "1", "val", (), "Large pleural effusion.", "", ()),
+        Study("2", "2", "val", (), "See the tags.", "", ("Effusion",)),
+    ]
+    scores = quick_scores(studies, [("Pleural effusion.", "")] * 2).observations[EFFUSION]
+    assert (scores.positives, scores.f1) == (2, 1)

@@ -142,6 +142,14 @@ def test_missing_and_damaged_images_are_named_and_left_out(manifest, tmp_path):
     assert ratchet_trt.load(tmp_path / "m.ratchet").card["data"] == "46 studies."
 
 
+def test_a_report_that_cleaning_would_rob_of_a_finding_is_left_out(manifest, tmp_path):
+    changed = manifest.with_name("changed.csv")
+    changed.write_text(manifest.read_text().replace("No opacity.", "New pneumothorax.", 3))
+    log = train(changed, "-o", tmp_path / "m.ratchet", *TINY[:-1], 1)
+    assert "Learning 45 reports" in log
+    assert "3 lose a finding" in log
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [

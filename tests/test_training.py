@@ -12,12 +12,12 @@ from torch.nn import functional
 import ratchet_trt
 from ratchet_trt.convert import random_checkpoint, read_checkpoint
 from ratchet_trt.convert.networks import DenseNet, Ratchet
-from ratchet_trt.train.data import read_collection
+from ratchet_trt.train.data import DataError, read_collection
 from ratchet_trt.train.imagenet import load_densenet
 from ratchet_trt.train.loop import Schedule, optimise
 from ratchet_trt.train.recipes import Recipe, Stage, fine_tuning
 from ratchet_trt.train.run import train
-from ratchet_trt.train.tagging import NEVER, best_threshold
+from ratchet_trt.train.tagging import best_threshold
 from ratchet_trt.train.text import sentences_of
 from support import phantoms
 from support.models import tiny_with
@@ -112,6 +112,31 @@ def test_fine_tuning_a_tagged_model_changes_its_words_and_keeps_its_eyes(
     assert "Fine-tuned from 'staged'" in model.card["source"]
 
 
+def test_a_small_val_split_and_findings_alone_do_not_blind_a_fine_tuned_model(
+    staged, collection, tmp_path
+):
+    few = (*collection.split("train"), *collection.split("val")[:4])
+    studies = tuple(dataclasses.replace(study, impression="") for study in few)
+    recipe = dataclasses.replace(fine_tuning(staged), most_steps=2)
+    train(dataclasses.replace(collection, studies=studies), recipe, tmp_path / "m", tmp_path / "w")
+    model = ratchet_trt.load(tmp_path / "m", backend="cpu")
+    assert says(model, 1, 1) == {phantoms.HEART[1], phantoms.LUNGS[1]}
+
+
+@pytest.mark.parametrize(
+    ("findings", "message"),
+    [("Herz vergrößert.", "English"), ("Lungs clear.", "no finding at all")],
+)
+def test_a_model_that_could_say_nothing_is_refused(findings, message, collection, tmp_path):
+    studies = tuple(
+        dataclasses.replace(study, findings=findings, impression="", tags=(study.findings[:12],))
+        for study in collection.studies
+    )
+    recipe = dataclasses.replace(STAGED, tagging=Stage(1, 16, 1e-2))
+    with pytest.raises(DataError, match=message):
+        train(dataclasses.replace(collection, studies=studies), recipe, tmp_path / "m", tmp_path)
+
+
 @pytest.mark.parametrize(
     ("start", "make", "stem"),
     [("imagenet", imagenet_densenet, "features.conv0"), ("teacher", imagenet_resnet, "conv1")],
@@ -128,12 +153,11 @@ def test_the_encoder_starts_from_imagenet(start, make, stem, collection, tmp_pat
     assert functional.cosine_similarity(torch.tensor(learnt).flatten(1), grey).min() > 0.99
 
 
-def test_a_threshold_follows_the_labels_or_is_withheld():
+def test_a_threshold_follows_the_labels():
     logits = torch.linspace(-5, 5, 201)
     threshold, f1 = best_threshold(logits, (logits > 3).float())
     assert threshold == pytest.approx(3, abs=0.3)
     assert f1 > 0.8
-    assert best_threshold(logits, (logits > 4.9).float()) == (NEVER, 0)
 
 
 @torch.no_grad()

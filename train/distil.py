@@ -101,7 +101,7 @@ def distil(
 
     def loss_at(step: int, rng: random.Random) -> Tensor:
         x = stem(batch_at(step, rng)).contiguous(memory_format=torch.channels_last)
-        loss = x.new_zeros(())
+        loss = torch.zeros((), device=team.device)
         for stage, target in enumerate(teacher.stages(x)):
             x = blocks[stage](followers[stage - 1](x) if stage else x)
             standardised = functional.batch_norm(target, None, None, training=True)

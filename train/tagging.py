@@ -121,7 +121,7 @@ def features_of(
 
 @torch.no_grad()
 def _run(module: nn.Module, images: Tensor, team: Team) -> Tensor:
-    parts = images.split(_IMAGES_IN_CACHE) if team.device.type == "cpu" else [images]
+    parts = torch.split(images, _IMAGES_IN_CACHE) if team.device.type == "cpu" else [images]
     return torch.cat([module(p.to(team.device, memory_format=torch.channels_last)) for p in parts])
 
 

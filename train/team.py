@@ -39,7 +39,9 @@ class Team:
         if self.size > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
             distributed.all_reduce(flat)
-            for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+            for tensor, part in zip(
+                tensors, torch.split(flat, [t.numel() for t in tensors]), strict=True
+            ):
                 tensor.copy_(part.view_as(tensor))
 
     def share(self, batch_size: int) -> int:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -74,7 +75,7 @@ def _ask_engine(studies: Sequence[Study], views: int) -> list[list[int] | str]:
         if isinstance(report, ImageError):
             answers.append(str(report))
         else:
-            answers.append(report.attention.any(axis=(0, 2, 3)).nonzero()[0].tolist())
+            answers.append(np.flatnonzero(report.attention.sum(axis=(0, 2, 3))).tolist())
     return answers
 
 

@@ -108,7 +108,7 @@ def train_wording(
         places = subjects.to(maps) @ _places(maps)
         stray = torch.xlogy(places, places) - places * attention.mean(1).clamp(min=1e-9).log()
         losses = functional.cross_entropy(logits.mT, wanted, reduction="none")
-        return (losses + _ATTENTION_WEIGHT * stray.sum(-1))[wanted != PAD_TOKEN].mean()
+        return torch.mean((losses + _ATTENTION_WEIGHT * stray.sum(-1))[wanted != PAD_TOKEN])
 
     trained = nn.ModuleList([network.projection, tagger.embedding, network.decoder]).train()
     optimise(trained, loss_at, schedule, checkpoint, team, judge)
