@@ -33,5 +33,5 @@ if(RATCHET_EMULATOR)
 endif()
 
 if(RATCHET_BUNDLE_MODELS)
-  install(DIRECTORY models DESTINATION ratchet_trt)
+  install(DIRECTORY models DESTINATION ratchet_trt PATTERN "*.json" EXCLUDE)
 endif()

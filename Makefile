@@ -17,10 +17,12 @@ FUZZERS := $(wildcard tests/fuzz/*.cc)
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt engine/CMakeLists.txt $(wildcard models/* engine/cmake/* engine/src/guard/weights.*) \
 	$(shell find python convert train -name '*.py')
 
-.PHONY: demo picture test test-gpu test-install fuzz bench lint format clean
+.PHONY: demo develop picture test test-gpu test-install fuzz bench lint format clean
 
 demo: $(VENV)/built $(VENV)/extra-demo  ## Report on a real radiograph, and write its page
 	@$(BIN)/python examples/demo.py
+
+develop: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint  ## Install all that the checks need
 
 picture: demo $(VENV)/extra-test  ## Remake the README's picture. Needs Chromium
 	$(BIN)/python examples/screenshot.py
@@ -52,7 +54,7 @@ bench: $(VENV)/built $(VENV)/extra-test  ## Run the benchmarks
 	$(BIN)/python -m pytest benchmarks
 
 # mypy needs convert/ and train/ where the wheel puts them, so it reads a copy in that layout.
-lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint  ## Run the linters and the type checker
+lint: develop  ## Run the linters and the type checker
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed && cp -r python/ratchet_trt build/typed/

@@ -32,6 +32,7 @@ KEY = "s3cret"
 PLACES = 20
 MEGABYTE = 10**6
 PNG, OTHER = encoded(phantom(0)), encoded(phantom(1))
+LARGE = encoded(np.tile(np.uint8([[0], [255]]), (2100, 4000)))
 MARKUP = "<img src=x onerror=alert(1)>.png"
 
 
@@ -107,7 +108,7 @@ def at_once(service, uploads):
 def test_an_upload_gets_the_report_that_python_gets(service, expected):
     assert essence(service.post(scan()).text) == expected(scan())
     assert essence(service.post(iter([PNG[:99], PNG[99:]])).text) == expected(PNG)
-    views = [OTHER, scan(), scan(PatientID="1"), scan(PatientID="1")]
+    views = [OTHER, scan(PatientID="1"), scan(PatientID="1")]
     assert essence(service.post(files=form(*views)).text) == expected(views)
     in_query, in_form = {"temperature": 0.8, "seed": 2**63}, {"prefix": "é", "max_tokens": 9}
     answer = service.post(in_form, files=form(PNG), params=in_query)
@@ -131,13 +132,15 @@ AS_FORM = {"Content-Type": "multipart/form-data; boundary=b"}
         ({"data": {"max_token": 5}, "files": form(PNG)}, 400, "max_token: "),
         ({"files": form(*[PNG] * 9)}, 400, "more than 8"),
         ({"files": form(*[b""] * 99)}, 400, "more than 32 parts"),
-        ({"files": {"seed": (None, "1")}}, 400, "has none"),
+        ({"files": {"seed": (None, "1")}}, 400, "holds no file"),
+        ({"files": form(scan(PatientName="A"), scan(PatientName="B"))}, 422, "different patients"),
+        ({"files": form(*[LARGE] * 8)}, 422, "more than 128 megapixels"),
         ({"data": CUT_FORM + b"\r\n" + CUT_FORM, "headers": AS_FORM}, 400, "cut off"),
         ({"data": PNG, "headers": AS_FORM}, 400, "form"),
         ({"data": PNG, "headers": {"Content-Encoding": "gzip"}}, 415, "Content-Encoding"),
         ({"data": PNG, "headers": {"Host": "other.invalid"}}, 403, "localhost"),
         ({"data": PNG, "headers": {"Origin": "http://other.invalid"}}, 403, "own pages"),
-        ({"data": PNG, "path": "/other"}, 404, "Not Found"),
+        ({"data": PNG, "path": "/other"}, 404, "curl -F"),
     ],
 )
 def test_a_bad_request_is_told_why(service, request_, status, message):
@@ -186,12 +189,28 @@ def test_a_failure_in_the_engine_spares_the_neighbours_and_shows_in_health(flags
         assert essence(answers[-1][2]) == expected(OTHER)
         for body, status in ((lost, 503), (PNG, 200)):
             service.post(body)
-            for path in ("/health", "/v2/health/ready", "/v2/models/chest/ready"):
+            for path in (
+                "/health",
+                "/v2/health/live",
+                "/v2/health/ready",
+                "/v2/models/chest/ready",
+            ):
                 assert service.get(path).status_code == status
         log = service.log.read_text()
     assert "the device is lost" in log
     assert "KeyError" in log
     assert "Private" not in log
+
+
+def test_the_studies_of_clients_that_have_left_are_dropped(flags):
+    with serving(*flags, program=[sys.executable, "-c", FAULTY.replace("0.2", "1")]) as service:
+        with contextlib.ExitStack() as stack:
+            for length in range(1, 21):  # so that no two share a batch
+                stack.enter_context(service.begin(len(PNG), f"max_tokens={length}")).sendall(PNG)
+            wait_until(lambda: service.metric("ratchet_reports_total"))
+        holds(service, 0)
+        assert service.post(PNG).ok
+        assert service.metric("ratchet_reports_total") < 20
 
 
 @pytest.mark.parametrize(("count", "length"), [(PLACES, 10), (5, 8 * MEGABYTE)])
@@ -284,6 +303,7 @@ def test_a_key_guards_all_but_pages_and_health(locked):
 
     for path in ("/", "/docs", "/openapi.json", "/health", "/v2/health/live", "/v2/health/ready"):
         assert status("GET", path) == 200
+    assert status("HEAD", "/health") == 200
     for path in ("/metrics", "/v2", "/v2/models/chest"):
         assert status("GET", path) == status("GET", path, Authorization="Bearer é") == 401
         assert status("GET", path, Authorization=f"Bearer {KEY}", Host="other.invalid") == 200
@@ -321,6 +341,7 @@ def test_tritonclient_finds_the_model(client):
     assert client.is_model_ready("chest", "1")
     assert not client.is_model_ready("chest", "2")
     assert [tensor["name"] for tensor in client.get_model_metadata("chest")["inputs"]] == ["image"]
+    assert client.infer("chest", image_input([PNG]), priority=1, timeout=9).as_numpy("text")
     with pytest.raises(InferenceServerException, match="only model here is 'chest'"):
         client.infer("other", image_input([PNG]))
 

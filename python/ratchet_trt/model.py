@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
@@ -191,10 +192,19 @@ class Model:
         self._native.check(checked)
         return checked
 
-    def _prepare(self, study: Study, strict: bool = False) -> _Prepared:
+    def _prepare(
+        self, study: Study, strict: bool = False, most_pixels: float = math.inf
+    ) -> _Prepared:
         sources = views_of(study)
         started = time.perf_counter()
-        views = [read_view(source) for source in sources]
+        views = []
+        for source in sources:
+            views.append(read_view(source))
+            if sum(view.pixels.size for view in views) > most_pixels:
+                raise ImageError(
+                    f"{_names(sources)}: together these have more than {most_pixels / 1e6:g} "
+                    "megapixels. Send fewer views, or smaller ones."
+                )
         read_ms = (time.perf_counter() - started) * 1000
         try:
             chosen = self._native.prepare(

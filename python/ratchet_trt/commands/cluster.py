@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import logging
 import os
 import pickle
 import warnings
+import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,7 +21,8 @@ from ..model import Model
 from ..report import Report
 from .common import require_extra
 
-_Marks: TypeAlias = "list[tuple[int, int] | None]"
+_Marks: TypeAlias = "list[tuple[int, int, int] | None]"
+_HEAD_BYTES = 1 << 16
 
 
 class Cluster:
@@ -75,12 +78,14 @@ class Cluster:
 
 
 def _marks(views: list[Path]) -> _Marks:
-    """Sizes and times: what every machine sees alike of a shared file."""
+    """Sizes, times and first bytes: what every machine sees alike of a shared file."""
     marks: _Marks = []
     for view in views:
         try:
             status = view.stat()
-            marks.append((status.st_size, int(status.st_mtime)))
+            with view.open("rb") if view.is_file() else io.BytesIO() as file:  # never a pipe
+                head = zlib.crc32(file.read(_HEAD_BYTES))
+            marks.append((status.st_size, int(status.st_mtime), head))
         except OSError:
             marks.append(None)
     return marks

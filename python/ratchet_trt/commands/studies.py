@@ -14,17 +14,7 @@ from .results import is_result
 
 # Anonymisers and templates reuse UIDs, so the views of a study must agree in all of these.
 # The last two keep a chest apart from the pelvis, or the dose report, of the same visit.
-_STUDY_ATTRIBUTES = (
-    "StudyInstanceUID",
-    "PatientID",
-    "PatientName",
-    "IssuerOfPatientID",
-    "PatientBirthDate",
-    "PatientSex",
-    "StudyDate",
-    "AccessionNumber",
-    "Modality",
-)
+_STUDY_DETAILS = ("PatientSex", "StudyDate", "AccessionNumber", "Modality")
 _MAX_VIEWS = 8
 
 
@@ -109,11 +99,18 @@ def _identify(file: Path) -> _Identity | None:
         with file.open("rb") as stream:
             if not is_dicom(stream):
                 return None
-            from ..images.header import body_part, read_header, view_position, written
+            from ..images.header import (
+                body_part,
+                read_header,
+                study_identity,
+                view_position,
+                written,
+            )
 
             header = read_header(stream)
-        study_uid, patient_id, name, *details = (written(header, k) for k in _STUDY_ATTRIBUTES)
-        study = (study_uid, patient_id, name, *details, body_part(header))
+        details = (written(header, keyword) for keyword in _STUDY_DETAILS)
+        study = (*study_identity(header), *details, body_part(header))
+        study_uid, patient_id, _, name, *_ = study
         image_uid, position = written(header, "SOPInstanceUID"), view_position(header)
     except Exception:  # reading its pixels will give the reason
         return None

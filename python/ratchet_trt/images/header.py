@@ -13,6 +13,8 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
 
 _MAX_DEFLATED_HEADER = 4 << 20
+# A reused study UID must never put two patients in one report.
+_STUDY = ("StudyInstanceUID", "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
 
 # SNOMED codes, each beside its older form, as the defined terms of BodyPartExamined and
 # ViewPosition. A code's meaning is free text, and may be in any language.
@@ -56,6 +58,11 @@ def written(dataset: Dataset, keyword: str) -> str:
     if isinstance(value, bytes):
         value = value.decode("latin-1")
     return "" if value is None else str(value).strip("\0 ")
+
+
+def study_identity(dataset: Dataset) -> tuple[str, ...]:
+    """What all views of one study agree in."""
+    return tuple(written(dataset, keyword) for keyword in _STUDY)
 
 
 def text(dataset: Dataset, keyword: str) -> str:

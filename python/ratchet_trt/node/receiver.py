@@ -18,7 +18,7 @@ from pynetdicom.transport import ThreadedAssociationServer
 
 from ..dicom_output.instance import MANUFACTURER, missing_uids
 from ..errors import RatchetError
-from ..images.header import read_header, written
+from ..images.header import read_header, study_identity, written
 from .peers import Caller
 from .spool import Spool, study_of
 
@@ -51,14 +51,6 @@ _TRANSFER_SYNTAXES: list[str] = [
     uid.JPEGBaseline8Bit,
     uid.JPEGExtended12Bit,
 ]
-# A reused study UID must never put two patients in one report.
-_STUDY_ATTRIBUTES = (
-    "StudyInstanceUID",
-    "PatientID",
-    "IssuerOfPatientID",
-    "PatientName",
-    "PatientBirthDate",
-)
 
 _log = logging.getLogger(__name__)
 
@@ -157,9 +149,8 @@ def _store(event: evt.Event, spool: Spool) -> int:
     elif "Image" not in event.context.abstract_syntax.name:
         _log.info("Ignored an object that is no image: %s.", event.context.abstract_syntax.name)
     else:
-        study = [written(header, keyword) for keyword in _STUDY_ATTRIBUTES]
         try:
-            image = spool.store(study, written(header, "SOPInstanceUID"), data)
+            image = spool.store(study_identity(header), written(header, "SOPInstanceUID"), data)
         except OSError as error:
             _log.warning("Refused an image, as the spool cannot take it: %s.", error.strerror)
             return _OUT_OF_RESOURCES

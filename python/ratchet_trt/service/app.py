@@ -22,7 +22,7 @@ from . import kserve
 from .batcher import Batcher
 from .gate import Rules, error_response
 from .metrics import Metrics
-from .uploads import MAX_VIEWS, Image, Upload, UploadOptions, is_form, parse_form
+from .uploads import HOW_TO_UPLOAD, MAX_VIEWS, Image, Upload, UploadOptions, is_form, parse_form
 
 
 def create_app(name: str, batcher: Batcher, metrics: Metrics, rules: Rules) -> FastAPI:
@@ -58,6 +58,7 @@ def create_app(name: str, batcher: Batcher, metrics: Metrics, rules: Rules) -> F
     async def drop_page() -> Response:
         return HTMLResponse(page)
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health", tags=["Monitoring"])
     async def health() -> Response:
         """503 if the back end has failed, and has written no report since. Needs no key."""
@@ -79,13 +80,15 @@ def create_app(name: str, batcher: Batcher, metrics: Metrics, rules: Rules) -> F
     return app
 
 
-async def _explain(_: Request, error: Exception) -> Response:
+async def _explain(request: Request, error: Exception) -> Response:
     # Its frames hold the upload and its pixels, in cycles that would wait for the collector.
     cause: BaseException | None = error
     while cause:
         traceback.clear_frames(cause.__traceback__)
         cause = cause.__context__
     if isinstance(error, HTTPException):
+        if error.status_code in (404, 405) and not request.url.path.startswith("/v2"):
+            error.detail += f". See /docs. {HOW_TO_UPLOAD}"
         return error_response(error)
     message = str(error)
     if isinstance(error, ValidationError):

@@ -20,7 +20,7 @@ from ..model import Model, _Prepared
 from ..options import is_strict
 from ..report import Report
 from .metrics import Metrics
-from .uploads import Image, check_one_patient
+from .uploads import MAX_PIXELS, Image, check_one_study
 
 _MAX_READERS = 4  # each holds one study's pixels at full size
 _Result = TypeVar("_Result")
@@ -61,10 +61,9 @@ class Batcher:
 
     def _enqueue(self, views: list[Image], options: dict[str, Any]) -> Future[Report]:
         checked = self.model._checked(options)
-        job = _Job(self.model._prepare(views, is_strict(options)), options, checked)
+        job = _Job(self.model._prepare(views, is_strict(options), MAX_PIXELS), options, checked)
         if len(views) > 1:
-            check_one_patient(views)
-        job.report.set_running_or_notify_cancel()  # from here on it cannot be cancelled
+            check_one_study(views)
         with self._lock:
             self._waiting.append(job)
         self._writer.submit(self._write_oldest)
@@ -76,7 +75,8 @@ class Batcher:
             alike = [job for job in self._waiting if job.options == self._waiting[0].options]
             batch = alike[: _engine.MAX_BATCH]
             self._waiting = [job for job in self._waiting if job not in batch]
-        if batch:
+        # A job is cancelled when its client leaves, but no longer once it is running.
+        if batch := [job for job in batch if job.report.set_running_or_notify_cancel()]:
             self._write(batch)
 
     def _write(self, batch: list[_Job]) -> None:

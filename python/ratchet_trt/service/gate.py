@@ -111,12 +111,25 @@ class Gate:
         try:
             self._reserve(place, int(request.headers.get("content-length", 0)))
             request.state.body = await asyncio.wait_for(self._read(request, place), seconds)
-            await self._app(request.scope, request.receive, send)
+            await self._answer_unless_gone(request, send)
         except asyncio.TimeoutError:
             raise HTTPException(408, f"the upload did not arrive within {seconds} s.") from None
         finally:
             self._places.pop(place, None)
             request.state.body = None  # an idle connection keeps its last request
+
+    async def _answer_unless_gone(self, request: Request, send: Send) -> None:
+        """Clients that give up and try again would otherwise multiply an overload."""
+        answering = asyncio.ensure_future(self._app(request.scope, request.receive, send))
+        # After the body, the only message is that the client has gone or has had its answer.
+        leaving = asyncio.ensure_future(request.receive())
+        try:
+            await asyncio.wait((answering, leaving), return_when=asyncio.FIRST_COMPLETED)
+            if answering.done():
+                answering.result()
+        finally:
+            answering.cancel()
+            leaving.cancel()
 
     def _reserve(self, place: object, size: int) -> None:
         largest = self._rules.max_upload_bytes

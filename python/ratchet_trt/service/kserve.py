@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import binascii
 import json
 import math
 from typing import Any, Literal, TypeAlias, get_args
@@ -25,6 +24,8 @@ _MAX_JSON_VALUES = 1000
 
 class _Parameters(Options):
     binary_data_output: bool = False
+    timeout: int | None = None  # these two steer Triton's scheduler, and are ignored
+    priority: int | None = None
 
 
 class _TensorParameters(BaseModel):
@@ -66,8 +67,9 @@ def router(name: str, batcher: Batcher) -> APIRouter:
         return {"name": "ratchet-trt", "version": __version__, "extensions": ["binary_tensor_data"]}
 
     @routes.get("/health/live")
-    async def live() -> dict[str, bool]:
-        return {"live": True}
+    async def live() -> Response:
+        """Fails with the back end, since a service that is not ready gets no work to recover on."""
+        return JSONResponse({"live": not batcher.is_broken}, 503 if batcher.is_broken else 200)
 
     @routes.get("/health/ready")
     async def ready() -> Response:
@@ -145,7 +147,7 @@ def _decoded(data: list[str] | tuple[list[str]]) -> list[bytes]:
     texts = data[0] if isinstance(data, tuple) else data
     try:
         return [base64.b64decode(text, validate=True) for text in texts]
-    except binascii.Error:
+    except ValueError:
         raise ValueError("in JSON, each element of image must be a file in base64.") from None
 
 

@@ -13,12 +13,14 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from ..errors import ImageError
 from ..images import is_dicom
-from ..images.header import read_header, written
+from ..images.header import read_header, study_identity
 
 if TYPE_CHECKING:
     from python_multipart.multipart import MultipartCallbacks
 
 MAX_VIEWS = 8
+MAX_PIXELS = 128_000_000  # of all views, since a few kB of PNG can hold millions
+HOW_TO_UPLOAD = "To upload a file: curl -F file=@chest.dcm http://HOST:PORT/generate"
 _MAX_PARTS = 32
 
 
@@ -69,17 +71,13 @@ def check_views(count: int) -> None:
         )
 
 
-def check_one_patient(views: Sequence[Image]) -> None:
+def check_one_study(views: Sequence[Image]) -> None:
     """Files that are dropped together easily come from several examinations."""
-    patients = set()
-    for view in views:
-        file = io.BytesIO(view.getvalue())
-        if is_dicom(file):
-            patients.add(written(read_header(file), "PatientID"))
-    if len(patients - {""}) > 1:
+    files = (io.BytesIO(view.getvalue()) for view in views)
+    if len({study_identity(read_header(file)) for file in files if is_dicom(file)}) > 1:
         raise ImageError(
-            f"{', '.join(view.name for view in views)}: these have different patient IDs, "
-            "but a request is one study. Send each study by itself."
+            f"{', '.join(view.name for view in views)}: these are of different patients or "
+            "studies, but a request is one study. Send each study by itself."
         )
 
 
@@ -96,6 +94,8 @@ def parse_form(headers: Mapping[str, str], body: bytes) -> Upload:
             upload.views.append(Image(part.data.getvalue(), _text(labels[b"filename"])))
         else:
             upload.fields[_text(labels.get(b"name", b""))] = _text(part.data.getvalue())
+    if not upload.views:
+        raise ValueError(f"the form holds no file. {HOW_TO_UPLOAD}")
     check_views(len(upload.views))
     upload.title = ", ".join(view.name for view in upload.views)
     return upload
