@@ -131,6 +131,20 @@ def test_a_name_whose_bytes_hold_a_backslash_stays_intact(tmp_path, model):
             assert result.PatientName == name
 
 
+def test_a_name_in_undeclared_utf_8_stays_intact(tmp_path, model):
+    views = saved(tmp_path / "in", radiograph(1, PatientName="Müller".encode()))
+    author = dataclasses.replace(AUTHOR, name="胸部")
+    for result in written(tmp_path, model.generate(views), views, author):
+        assert result.PatientName == "Müller"
+
+
+def test_a_heat_map_gets_no_report_of_its_own(tmp_path, model):
+    views = saved(tmp_path / "in", radiograph(1))
+    _, heat_map = written(tmp_path, model.generate(views), views)
+    with pytest.raises(ratchet_trt.ImageError, match="is a heat map"):
+        model.generate(heat_map)
+
+
 def test_each_sentence_and_heat_map_names_its_own_view(tmp_path, model):
     images = [radiograph(1, view, phantom(view, 600, 600 + view)) for view in range(2)]
     views = saved(tmp_path / "in", *images)

@@ -117,6 +117,7 @@ def test_views_are_gathered_and_bad_ones_kept(hospital, save):
     overlay = radiograph(6, 0, np.dstack([phantom()] * 3), "RGB", **capture)
     hospital.send(
         *save(radiograph(1, 0), radiograph(1, 1), radiograph(1, 0)),
+        *save(radiograph(3, 1, **scan), radiograph(1, 4, AccessionNumber="Other")),
         *save(radiograph(1, 2, PatientID="Private other")),
         *save(cut_off(radiograph(2, 0)), radiograph(2, 1)),
         *save(cut_off(radiograph(3)), radiograph(3)),
@@ -134,13 +135,21 @@ def test_views_are_gathered_and_bad_ones_kept(hospital, save):
     node.wait_until_idle()
     reports = {tuple(sorted(u[9:-2] for u in referenced(r))): r for r in archive.reports()}
     assert len(archive.reports()) == len(reports)
-    assert reports.keys() == {("1.0", "1.1"), ("1.2",), ("2.1",), ("3.0",), ("5.0",), ("8.0",)}
+    assert reports.keys() == {
+        ("1.0", "1.1"),
+        ("1.2",),
+        ("1.4",),
+        ("2.1",),
+        ("3.0",),
+        ("5.0",),
+        ("8.0",),
+    }
     assert reports["1.2",].PatientID == "Private other"
     assert "Written without 1 of the study's images" in cautions(reports["2.1",])
     assert "Written without" not in cautions(reports["3.0",])
     reasons = [note.read_text() for note in node.files("failed") if note.suffix == ".txt"]
-    assert len(node.files("failed")) == 2 * len(reasons) == 2 * (4 + MAX_VIEWS + 1)
-    assert sum("no radiograph" in reason for reason in reasons) == 2
+    assert len(node.files("failed")) == 2 * len(reasons) == 2 * (5 + MAX_VIEWS + 1)
+    assert sum("no radiograph" in reason for reason in reasons) == 3
     assert {file.stat().st_mode & 0o077 for file in node.spool.rglob("*")} == {0}
 
     hospital.send(*save(radiograph(1, 0), radiograph(1, 3)))

@@ -101,7 +101,7 @@ class Phrasebook:
         return said, summary or [self._about(text) for text in conclusion if text]
 
     def _about(self, text: str) -> Phrase:
-        return Phrase(text, frozenset(read_observations(text)).intersection(self.tags))
+        return Phrase(text, frozenset(tag for tag in self.tags if _contradicts(text, tag)))
 
 
 def _plain_phrases(

@@ -186,7 +186,7 @@ class _Run:
             "Validation: finding F1 %.3f, BLEU-4 %.3f, %d distinct reports for %d studies",
             *(scores.finding_f1, scores.bleu4, scores.distinct_reports, len(written)),
         )
-        return scores.finding_f1 + scores.bleu4
+        return round(scores.finding_f1 + scores.bleu4, 2)  # less is noise, and then the later wins
 
     def _card(self) -> dict[str, str]:
         recipe = self.recipe

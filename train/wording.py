@@ -33,6 +33,7 @@ from .views import Views
 _log = logging.getLogger(__name__)
 _TAGGED_WEIGHT = 3  # beside a normal study's 1
 _MADE_UP_SHARE = 0.2  # of the sets of tags, since the tagger also gives sets that no study has
+_AJAR_SHARE = 0.15
 _FEATURE_DROPOUT = 0.3
 _ATTENTION_WEIGHT = 0.3
 
@@ -98,14 +99,15 @@ def train_wording(
         rows = [row for lesson in batch for row in range(*starts[lesson.study :][:2])]
         grids = torch.from_numpy(features[rows]).to(team.device).float()
         maps = views.by_study(tagger.maps(grids).detach(), -math.inf)
-        gates = _gates_by_view(torch.stack([lesson.gates for lesson in batch]).to(maps), maps)
+        present = torch.stack([lesson.gates for lesson in batch]).to(maps)
+        gates = _gates_by_view(present, maps)
         grids = functional.dropout2d(grids, _FEATURE_DROPOUT)
         memory = views.end_to_end(network.project(grids, gates[views.present]))
 
         inputs, wanted = token_batch([lesson.tokens for lesson in batch], team.device)
         logits, attention = network.decoder(inputs, network.decoder.start(*memory))
         subjects = nn.utils.rnn.pad_sequence([lesson.subjects for lesson in batch], True)
-        places = subjects.to(maps) @ _places(maps)
+        places = subjects.to(maps) @ _places(maps, present)
         stray = torch.xlogy(places, places) - places * attention.mean(1).clamp(min=1e-9).log()
         losses = functional.cross_entropy(logits.mT, wanted, reduction="none")
         return torch.mean((losses + _ATTENTION_WEIGHT * stray.sum(-1))[wanted != PAD_TOKEN])
@@ -114,24 +116,30 @@ def train_wording(
     optimise(trained, loss_at, schedule, checkpoint, team, judge)
 
 
-def _gates_by_view(gates: Tensor, maps: Tensor) -> Tensor:
-    """A study's tag opens in the view that shows it best, and by chance in the others too."""
+def _gates_by_view(present: Tensor, maps: Tensor) -> Tensor:
+    """A study's tag opens in the view that shows it best, and by chance in the others too.
+
+    Near its threshold a real gate is ajar, and the decoder must still say one thing throughout.
+    """
     logits = maps.mean(2)
     is_best = logits == logits.amax(1, keepdim=True)
-    return gates[:, None] * (is_best | (torch.rand_like(logits) < 0.5))
+    gates = present[:, None] * (is_best | (torch.rand_like(logits) < 0.5))
+    ajar = torch.rand_like(gates) / 2 * (torch.rand_like(gates) < _AJAR_SHARE)
+    return (gates - ajar).abs()
 
 
-def _places(maps: Tensor) -> Tensor:
+def _places(maps: Tensor, present: Tensor) -> Tensor:
     """Where attention belongs for each subject, as shares [studies, tags + 1, views * cells].
 
-    For a tag, that is the cells with more evidence than most. For no tag it is everywhere alike,
-    so that such a sentence does not point at a place for no reason.
+    For a tag, that is the cells with the most evidence for it, or against it if it is absent. For
+    no tag it is everywhere alike, so that such a sentence does not point at a place for no reason.
     """
     cells = maps.flatten(1, 2).mT
-    is_present = cells[:, :1].isfinite()
-    mean = cells.where(is_present, 0).sum(-1, keepdim=True) / is_present.sum(-1, keepdim=True)
-    excess = (cells - mean).relu().square()
-    return functional.normalize(torch.cat([excess, is_present], 1) + 1e-6 * is_present, p=1, dim=2)
+    is_cell = cells[:, :1].isfinite()
+    mean = cells.where(is_cell, 0).sum(-1, keepdim=True) / is_cell.sum(-1, keepdim=True)
+    evidence = (cells - mean).where(is_cell, 0) * (2 * present[:, :, None] - 1)
+    places = torch.cat([evidence.relu().square(), is_cell], 1)
+    return functional.normalize(places + 1e-6 * is_cell, p=1, dim=2)
 
 
 def _cached_features(

@@ -17,7 +17,8 @@ T* required(T* pointer, const char* name) {
 }
 
 // A copy of one of a caller's structs, or the defaults for NULL. A newer header's structs are
-// longer, which does no harm while their extra fields are zero.
+// longer, which does no harm while their extra fields are zero. Once a field is appended, this
+// must also take the struct's earlier sizes.
 template <typename Struct>
 Struct read_struct(const Struct* array, const char* name, size_t index = 0) {
   constexpr size_t kMaxSize = 1024;

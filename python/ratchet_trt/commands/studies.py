@@ -12,9 +12,6 @@ from ..images import is_dicom
 from .progress import Progress
 from .results import is_result
 
-# Anonymisers and templates reuse UIDs, so the views of a study must agree in all of these.
-# The last two keep a chest apart from the pelvis, or the dose report, of the same visit.
-_STUDY_DETAILS = ("PatientSex", "StudyDate", "AccessionNumber", "Modality")
 _MAX_VIEWS = 8
 
 
@@ -99,25 +96,23 @@ def _identify(file: Path) -> _Identity | None:
         with file.open("rb") as stream:
             if not is_dicom(stream):
                 return None
-            from ..images.header import (
-                body_part,
-                read_header,
-                study_identity,
-                view_position,
-                written,
-            )
+            from ..images import header as tags
 
-            header = read_header(stream)
-        details = (written(header, keyword) for keyword in _STUDY_DETAILS)
-        study = (*study_identity(header), *details, body_part(header))
-        study_uid, patient_id, _, name, *_ = study
-        image_uid, position = written(header, "SOPInstanceUID"), view_position(header)
+            header = tags.read_header(stream)
+        # The last two keep a chest apart from the pelvis, or the dose report, of the same visit.
+        study = (
+            *tags.study_identity(header),
+            tags.written(header, "Modality"),
+            tags.body_part(header),
+        )
+        study_uid, patient_id, name, *_ = study
+        image_uid, position = tags.written(header, "SOPInstanceUID"), tags.view_position(header)
     except Exception:  # reading its pixels will give the reason
         return None
     if not study_uid or "Rows" not in header:
         return None
     marks = (("image", image_uid),) if image_uid else ()
-    if patient_id or name.strip("^"):
+    if patient_id or name:
         return _Identity(study, marks)
     # With no patient to vouch for the UID, ask for different views that lie side by side.
     return _Identity((*study, file.parent), (*marks, ("position", position))) if position else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import re
 from pathlib import Path
@@ -18,11 +19,9 @@ from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR
 from .. import __version__
 from ..errors import ImageError
 from ..images import is_dicom
-from ..images.header import read_header, written
+from ..images.header import MANUFACTURER, read_header, written
 from ..report import Report
 from .author import Author
-
-MANUFACTURER = "ratchet_trt"  # the node knows its own output by this, so it must never change
 
 _SOURCE_UIDS = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
 _ALWAYS_COPIED = (
@@ -100,6 +99,9 @@ def join_study(instance: Dataset, source: Dataset) -> None:
             raw = cast(RawDataElement, source.get_item(keyword))
             decoded = convert_raw_data_element(raw, encoding=source.original_character_set)
             value = raw.value if keeps_bytes else str(decoded.value)
+            if not keeps_bytes and not written(source, "SpecificCharacterSet"):
+                with contextlib.suppress(UnicodeDecodeError):  # some write UTF-8 and do not say so
+                    value = cast(bytes, raw.value).decode().strip("\0 ")
         instance.add(DataElement(keyword, dictionary_VR(keyword), value))
 
 

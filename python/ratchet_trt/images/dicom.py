@@ -59,6 +59,8 @@ def from_dataset(dataset: Dataset) -> TaggedPixels:
 def _check_is_radiograph(dataset: Dataset) -> None:
     if dataset.get("Rows") is None or dataset.get("Columns") is None:
         raise _not_an_image(dataset)
+    if header.written(dataset, "Manufacturer") == header.MANUFACTURER:
+        raise ImageError("is a heat map that ratchet_trt wrote. Give the radiograph itself.")
     check_size(dataset.Rows, dataset.Columns)
     check_frames(int(header.number(dataset, "NumberOfFrames") or 1))
 

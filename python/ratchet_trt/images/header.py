@@ -13,8 +13,12 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
 
 _MAX_DEFLATED_HEADER = 4 << 20
-# A reused study UID must never put two patients in one report.
-_STUDY = ("StudyInstanceUID", "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
+MANUFACTURER = "ratchet_trt"  # our own output is known by this, so it must never change
+# Anonymisers and templates reuse UIDs, and two patients must never share a report.
+_STUDY = (
+    *("StudyInstanceUID", "PatientID", "PatientName", "IssuerOfPatientID", "PatientBirthDate"),
+    *("PatientSex", "StudyDate", "AccessionNumber"),
+)
 
 # SNOMED codes, each beside its older form, as the defined terms of BodyPartExamined and
 # ViewPosition. A code's meaning is free text, and may be in any language.
@@ -61,8 +65,8 @@ def written(dataset: Dataset, keyword: str) -> str:
 
 
 def study_identity(dataset: Dataset) -> tuple[str, ...]:
-    """What all views of one study agree in."""
-    return tuple(written(dataset, keyword) for keyword in _STUDY)
+    """What all views of one study agree in. A name's empty last parts do not count."""
+    return tuple(written(dataset, keyword).rstrip("^=") for keyword in _STUDY)
 
 
 def text(dataset: Dataset, keyword: str) -> str:

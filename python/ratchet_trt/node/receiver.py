@@ -16,9 +16,9 @@ from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.transport import ThreadedAssociationServer
 
-from ..dicom_output.instance import MANUFACTURER, missing_uids
+from ..dicom_output.instance import missing_uids
 from ..errors import RatchetError
-from ..images.header import read_header, study_identity, written
+from ..images.header import MANUFACTURER, read_header, study_identity, written
 from .peers import Caller
 from .spool import Spool, study_of
 

@@ -101,7 +101,8 @@ class Reporter:
             return
         if reported:
             report.warnings.append(_LATE)
-        if lost := self._spool.set_aside_from(study) - reported - copies.keys():
+        failed = (i for i in self._spool.set_aside_from(study) if not _why_no_radiograph(i))
+        if lost := set(map(instance_of, failed)) - reported - copies.keys():
             message = f"Written without {len(lost)} of the study's images, which could not be read."
             report.warnings.append(ReportWarning("views_ignored", message))
         files = write_dicom(report, views, self._author)

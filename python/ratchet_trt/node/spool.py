@@ -116,8 +116,8 @@ class Spool:
         image.replace(self.failed / image.name)
         return note
 
-    def set_aside_from(self, study: str) -> set[str]:
-        return set(map(instance_of, self.failed.glob(f"{study}-*.dcm")))
+    def set_aside_from(self, study: str) -> list[Path]:
+        return list(self.failed.glob(f"{study}-*.dcm"))
 
     def begin_attempt(self, study: str) -> int:
         """Returns how many attempts in a row were begun before, and never ended."""
