@@ -3,20 +3,27 @@
 An input is a line that names the file, and then its new contents.
 """
 
+import gc
 import logging
 import shutil
 import sys
+import types
 import warnings
 import zipfile
 from pathlib import Path
 
 import atheris
-
-with atheris.instrument_imports(include=["ratchet_trt.convert"]):
-    from ratchet_trt import ModelError
-    from ratchet_trt.convert import convert, model_file, tensor_bundle
-
 import safetensors.numpy
+
+from ratchet_trt import ModelError
+from ratchet_trt.convert import convert, model_file, tensor_bundle
+
+
+def instrument():
+    """atheris's import hook does not see through an editable install's loader."""
+    for item in gc.get_objects():
+        if type(item) is types.FunctionType and "ratchet_trt.convert" in str(item.__module__):
+            atheris.instrument_func(item)
 
 
 def assemble(folder):
@@ -61,5 +68,6 @@ if __name__ == "__main__":
     work = shutil.copytree(seeds, Path("work"))
     for case in seeds.iterdir():
         convert(assemble(work / case.name), work / "out.ratchet")  # each seed must be accepted
+    instrument()
     atheris.Setup(sys.argv, test_one_input)
     atheris.Fuzz()
