@@ -6,6 +6,7 @@ from pydicom.data import get_testdata_file
 
 import ratchet_trt
 from ratchet_trt.loading import find_model
+from ratchet_trt.train.data import read_collection
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +53,32 @@ def test_the_frontal_view_of_real_studies_is_found(starter, shared):
     reports = starter.generate_many(paths, max_tokens=1)
     chosen = [pair[r.sentences[0].image]["view"] for pair, r in zip(pairs, reports, strict=True)]
     assert chosen.count("frontal") >= 38
+
+
+@pytest.fixture(scope="module")
+def hearts(shared):
+    """Validation studies with and without cardiomegaly, as frontal pixels."""
+    studies = read_collection(shared / "data/iu-xray").split("val")
+    large = [s for s in studies if any(tag.startswith("Cardiomegaly") for tag in s.tags)]
+    normal = [s for s in studies if s.tags == ("normal",)]
+    return [
+        [
+            ratchet_trt.read_image(i.path)
+            for s in group[:20]
+            for i in s.images
+            if i.view == "frontal"
+        ]
+        for group in (large, normal)
+    ]
+
+
+@pytest.mark.parametrize(
+    "look", [lambda x: x, lambda x: x[12:-12, 12:-12] ** 1.8], ids=["as it is", "dark and tight"]
+)
+def test_it_reads_the_heart_under_another_hospitals_look(starter, hearts, look):
+    large, normal = (
+        sum("Cardiomegaly" in report.impression for report in starter.generate_many(map(look, x)))
+        for x in hearts
+    )
+    assert large >= 8
+    assert normal <= 3

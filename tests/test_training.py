@@ -78,6 +78,7 @@ def says(model, *case):
 def test_the_taggers_decisions_become_words(staged):
     assert read_checkpoint(staged).architecture.tags == ("Cardiomegaly", "Lung Opacity")
     model = ratchet_trt.load(staged, backend="cpu")
+    assert "only: Cardiomegaly; Lung Opacity." in model.card["limits"]
     for large_heart, opacity in CASES:
         expected = {phantoms.HEART[large_heart], phantoms.LUNGS[opacity]}
         assert says(model, large_heart, opacity) == expected

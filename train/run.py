@@ -196,6 +196,9 @@ class _Run:
             "licence": "That of its training data.",
             "intended_use": NOT_FOR_DIAGNOSIS,
         }
+        if recipe.tagging:
+            told = "; ".join(tagging.told_tags(self.network)) or "nothing"
+            card["limits"] = f"It can report only: {told}. All else is stock text, never checked."
         if self.start:  # what bound the first model binds this one
             first = self.start.card
             card["source"] = f"Fine-tuned from '{first.get('name')}'"
