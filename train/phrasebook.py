@@ -23,9 +23,7 @@ _COMMON_SHARE = 0.005  # of the reports, for a word to be plain
 _CUE_PRECISION = 0.5  # of the reports with a cue word, this many have its tag
 _LEAST_PHRASES = 3  # of a tag alone, to tell it
 _STOCK_CANDIDATES = 600
-_OWN_STOCK_SHARE = (
-    0.3  # so that the decoder knows other normal wordings, for sampling and `explain`
-)
+_OWN_STOCK_SHARE = 0.3  # sampling and `explain` need a decoder that knows other normal wordings
 _LUNGS = r"\bclear|lungs\b.*\b(normal|unremarkable)"
 _SUBJECTS = {
     **dict.fromkeys(("Lung Opacity", "Consolidation"), rf"{_LUNGS}|opacit|consolidat|air ?space"),

@@ -143,7 +143,8 @@ class _Run:
         book = Phrasebook(studies, truth, tagging.told_tags(network))
         _require_words(book, self.recipe)
         tagging.tell_only(network, book.tags)
-        _log.info("The model can report: %s", ", ".join(book.tags) or "nothing")
+        level = logging.INFO if book.tags else logging.WARNING
+        _log.log(level, "The model can report: %s", ", ".join(book.tags) or "no finding at all")
         _log.info("Where it finds none of them, it writes: %s", " ".join(book.stock))
         if lost := [tag for tag in told_before if tag not in book.tags]:
             _log.warning("The model will no longer report: %s", ", ".join(lost))

@@ -45,12 +45,18 @@ def _require_same(record: Path, run: dict[str, object]) -> None:
         earlier = dict(json.loads(record.read_bytes()))
     except (ValueError, TypeError):
         raise DataError(f"{record} is damaged. Delete its folder to start again.") from None
-    # A setting that the record lacks is newer than it, and defaults to what happened then.
-    if changed := [name for name, value in run.items() if earlier.get(name, value) != value]:
+    if changed := [name for name in run if _differs(earlier.get(name, run[name]), run[name])]:
         raise DataError(
             f"{record.parent} holds a run that differs in its {', '.join(changed)}. "
             "Repeat that run's command to resume it, or give another --work."
         )
+
+
+def _differs(earlier: object, now: object) -> bool:
+    """A setting that the record lacks is newer than it, and defaults to what happened then."""
+    if isinstance(earlier, dict) and isinstance(now, dict):
+        return any(_differs(earlier[name], now[name]) for name in earlier.keys() & now.keys())
+    return earlier != now
 
 
 def _describe(recipe: Recipe, studies: Sequence[Study]) -> dict[str, object]:
