@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-import safetensors
-
 from ..model import Model
 
 
@@ -19,11 +17,9 @@ class Author:
 
     @classmethod
     def of(cls, model: Model, file: Path) -> Author:
-        with safetensors.safe_open(file, "np") as opened:
-            checksum = opened.metadata()["checksum"]
         name = str(model.card.get("name", "")).strip() or file.stem
         cautions = (str(model.card.get(key, "")) for key in ("intended_use", "limits"))
-        return cls(name, checksum, " ".join(cautions).strip())
+        return cls(name, model._native.checksum, " ".join(cautions).strip())
 
     def __str__(self) -> str:
         return f"{self.name} ({self.checksum})"
