@@ -28,7 +28,6 @@ from ratchet_trt.node.peers import Archive
 from ratchet_trt.node.reporter import MAX_ATTEMPTS, MAX_VIEWS, Reporter
 from ratchet_trt.node.sender import Sender
 from ratchet_trt.node.spool import Spool
-from support import unavailable
 from support.commands import run_in
 from support.dicom_tools import (
     assert_valid,
@@ -227,7 +226,7 @@ def test_a_full_disk_refuses_images_until_there_is_room(hospital, save):
     script = 'mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@"'
     launcher = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", script, spool]
     if run(*launcher, "true").returncode != 0:
-        unavailable("a small disk cannot be mounted here: user namespaces are turned off.")
+        pytest.skip("a small disk cannot be mounted here: user namespaces are turned off.")
     node = Node(hospital, launcher=launcher)
     hospital.send(*save(radiograph(1)))
     node.wait_for_log("Cannot deliver")
