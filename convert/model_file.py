@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
+from safetensors import SafetensorError
 
 from .. import _engine
 from .._atomic import replacing
@@ -122,7 +123,17 @@ class StoredModel:
 
 def read_model(path: Path) -> Checkpoint:
     """A model file as a checkpoint again: for another precision, or to run in PyTorch."""
-    stored = StoredModel.read(path)
+    try:
+        return _as_checkpoint(StoredModel.read(path))
+    except (LookupError, TypeError, ValueError, RecursionError, SafetensorError) as error:
+        # The engine checks only what it needs to run the file.
+        raise ModelError(
+            f"{path}: its metadata does not describe its tensors ({error!r}). "
+            "Convert the original checkpoint instead."
+        ) from None
+
+
+def _as_checkpoint(stored: StoredModel) -> Checkpoint:
     arch = Architecture.from_json(stored.metadata["architecture"])
     tokenizer = Tokenizer.from_json(stored.metadata["tokenizer"])
     card = json.loads(stored.metadata["card"])

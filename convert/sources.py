@@ -12,7 +12,6 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
 
 from ..errors import ModelError
 from . import torch_files, variants
@@ -48,7 +47,7 @@ def read_checkpoint(
     if path.suffix == ".ratchet":
         if tokenizer is not None or heads is not None:
             raise ValueError("a model file has its own tokenizer and heads. Leave both out.")
-        return _read_model_file(path)
+        return read_model(path)
 
     file: File = path
     try:
@@ -80,17 +79,6 @@ def read_checkpoint(
         raise ModelError(f"{file}: cannot be read: {error}.") from None
     _log.info("Read %s as %s, with the tokenizer %s.", file, variant.name, words.origin)
     return checkpoint
-
-
-def _read_model_file(path: Path) -> Checkpoint:
-    try:
-        return read_model(path)
-    except (LookupError, TypeError, ValueError, RecursionError, SafetensorError) as error:
-        # The engine checks only what it needs to run the file.
-        raise ModelError(
-            f"{path}: its metadata does not describe its tensors ({error!r}). "
-            "Convert the original checkpoint instead."
-        ) from None
 
 
 def _locate(path: Path, stack: contextlib.ExitStack) -> File:

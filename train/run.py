@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import logging
 import random
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,17 +17,17 @@ from ..convert.checkpoint import NOT_FOR_DIAGNOSIS
 from ..convert.drafts import Ngrams, draft_table
 from ..convert.model_file import read_model
 from ..convert.networks import Ratchet
-from ..loading import load
 from ..text_encoder import TextEncoder
 from . import tagging, work
 from .data import Collection, DataError, Study
 from .distil import distil
 from .end_to_end import train_end_to_end
+from .engine import load_on_cpu
 from .imagenet import load_densenet
 from .loop import Schedule
 from .phrasebook import Phrasebook
 from .recipes import Recipe, Stage
-from .scores import quick_scores
+from .scores.quick import quick_scores, sections_of
 from .targets import has_sections, whole_reports
 from .team import Team, join_team
 from .text import SECTION_BREAK, sentences_of, train_tokenizer
@@ -173,15 +172,9 @@ class _Run:
 
     def _judge(self) -> float:
         """What the real engine writes for the validation split, by its findings and its words."""
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "candidate.ratchet")
-            write_model(self.checkpoint(), path, precision=self.recipe.precision)
-            model = load(path, backend="cpu", threads=torch.get_num_threads())
+        model = load_on_cpu(self.checkpoint(), self.recipe.precision, torch.get_num_threads())
         reports = model.generate_many([[i.path for i in s.images] for s in self.validation])
-        written = [
-            (r.text, "") if r.findings is None else (r.findings, r.impression or "")
-            for r in reports
-        ]
+        written = list(map(sections_of, reports))
         scores = quick_scores(self.validation, written)
         _log.info(
             "Validation: finding F1 %.3f, BLEU-4 %.3f, %d distinct reports for %d studies",

@@ -6,7 +6,6 @@ import dataclasses
 import json
 import logging
 import random
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +15,10 @@ import torch
 from torch import Tensor
 
 from .._atomic import replacing
-from ..convert import Architecture, random_checkpoint, write_model
+from ..convert import Architecture, random_checkpoint
 from ..errors import ImageError
-from ..loading import load
 from .data import Study
+from .engine import load_on_cpu
 from .team import Team
 
 _log = logging.getLogger(__name__)
@@ -63,10 +62,7 @@ def with_views_read(studies: Sequence[Study], views: int, cache: Path, team: Tea
 
 def _ask_engine(studies: Sequence[Study], views: int) -> list[list[int] | str]:
     """The engine chooses before it runs the network, so any small network gives the answer."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "stand-in.ratchet")
-        write_model(random_checkpoint(dataclasses.replace(_STAND_IN, views=views)), path)
-        model = load(path, backend="cpu", threads=1)
+    model = load_on_cpu(random_checkpoint(dataclasses.replace(_STAND_IN, views=views)))
     paths = [[image.path for image in study.images] for study in studies]
     answers: list[list[int] | str] = []
     for report in model.generate_many(paths, errors="return", min_tokens=1, max_tokens=1):

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ratchet_trt.report import Report
+
 from ..data import Study
 from . import tallies
 from .observations import NO_FINDING, OBSERVATIONS, asserted_observations, tagged_observations
@@ -29,6 +31,11 @@ class QuickScores:
     finding_f1: float
     observations: dict[str, ObservationScore]
     distinct_reports: int
+
+
+def sections_of(report: Report) -> Sections:
+    """A model that writes no sections writes findings."""
+    return report.text if report.findings is None else report.findings, report.impression or ""
 
 
 def quick_scores(studies: Sequence[Study], written: Sequence[Sections]) -> QuickScores:

@@ -17,6 +17,7 @@ import typer
 from ..errors import RatchetError
 from ..loading import BACKENDS, PRECISIONS
 
+ModelOption = Annotated[str, typer.Option(help="A .ratchet file or a bundled model.")]
 BackendOption = Annotated[str, typer.Option(metavar="|".join(BACKENDS), help="What to run on.")]
 PrecisionOption = Annotated[
     str, typer.Option(metavar="|".join(PRECISIONS), help="The width of the weights.")

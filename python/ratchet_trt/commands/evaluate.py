@@ -22,6 +22,7 @@ from .common import (
     DeviceOption,
     EnginesOption,
     JsonOption,
+    ModelOption,
     PrecisionOption,
     ThreadsOption,
     complain,
@@ -44,7 +45,7 @@ def evaluate(
     data: Annotated[
         Path, typer.Argument(help="A manifest, Open-i's XML, annotation.json or MIMIC-CXR tables.")
     ],
-    model: Annotated[str, typer.Option(help="A .ratchet file or a bundled model.")] = "starter",
+    model: ModelOption = "starter",
     split: Annotated[str, typer.Option(help="train, val, test or all.")] = "test",
     sections: Annotated[
         str, typer.Option(metavar="|".join(_SECTIONS), help="`both` adds the impression.")
@@ -165,9 +166,12 @@ def _saving(records: Iterator[dict[str, Any]], output: Path) -> Iterator[dict[st
 def _outcome(result: Report | ImageError) -> dict[str, Any]:
     if isinstance(result, ImageError):
         return {"error": str(result)}
+    from ..train.scores.quick import sections_of
+
+    findings, impression = sections_of(result)
     return {
-        "findings": result.text if result.findings is None else result.findings,
-        "impression": result.impression or "",
+        "findings": findings,
+        "impression": impression,
         "warnings": sorted({warning.code for warning in result.warnings}),
     }
 

@@ -17,6 +17,7 @@ from .common import (
     DeviceOption,
     EnginesOption,
     JsonOption,
+    ModelOption,
     PrecisionOption,
     ThreadsOption,
     complain,
@@ -31,7 +32,7 @@ def generate(
     inputs: Annotated[
         list[Path], typer.Argument(readable=False, help="Images, or folders of them.")
     ],
-    model: Annotated[str, typer.Option(help="A .ratchet file or a bundled model.")] = "starter",
+    model: ModelOption = "starter",
     backend: BackendOption = "auto",
     precision: PrecisionOption = "auto",
     threads: ThreadsOption = None,

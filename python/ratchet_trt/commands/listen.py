@@ -16,6 +16,7 @@ from .common import (
     BackendOption,
     DeviceOption,
     EnginesOption,
+    ModelOption,
     PrecisionOption,
     ThreadsOption,
     complain,
@@ -34,7 +35,7 @@ class Direction(enum.Enum):
 
 
 def listen(
-    model: Annotated[str, typer.Option(help="A .ratchet file or a bundled model.")],
+    model: ModelOption,
     port: Annotated[int, typer.Option(min=0, max=65535, help="To listen on. 0 takes a free one.")],
     spool: Annotated[
         Path, typer.Option(file_okay=False, help="Keeps images and results until delivery.")

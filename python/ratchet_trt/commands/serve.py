@@ -12,6 +12,7 @@ from .common import (
     BackendOption,
     DeviceOption,
     EnginesOption,
+    ModelOption,
     PrecisionOption,
     ThreadsOption,
     reporting,
@@ -20,7 +21,7 @@ from .common import (
 
 
 def serve(
-    model: Annotated[str, typer.Option(help="A .ratchet file or a bundled model.")] = "starter",
+    model: ModelOption = "starter",
     host: Annotated[
         str, typer.Option(help="The address to listen on. Any but loopback needs an API key.")
     ] = "127.0.0.1",

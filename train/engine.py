@@ -1,0 +1,17 @@
+"""The real engine, for a network that has no file yet."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+from ..convert import Checkpoint, write_model
+from ..loading import load
+from ..model import Model
+
+
+def load_on_cpu(checkpoint: Checkpoint, precision: str = "fp32", threads: int = 1) -> Model:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.ratchet")
+        write_model(checkpoint, path, precision=precision)
+        return load(path, backend="cpu", threads=threads)
