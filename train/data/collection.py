@@ -29,6 +29,7 @@ def read_collection(source: Path, images: Path | None = None) -> Collection:
     folders = [images] if images else [beside, beside / "images"]
     has_own_splits = any(record.split for record in records)
     has_tags = any(record.tags for record in records)
+    has_mti = any(record.mti for record in records)
 
     studies, left_out, missing = [], [], []
     first_seen: dict[str, tuple[Split, str]] = {}
@@ -48,7 +49,8 @@ def read_collection(source: Path, images: Path | None = None) -> Collection:
         if found and (record.findings or record.impression):
             sections = record.findings, record.impression
             tags = record.tags if has_tags else None
-            studies.append(Study(record.id, patient, split, tuple(found), *sections, tags))
+            mti = (record.mti or ()) if has_mti else None
+            studies.append(Study(record.id, patient, split, tuple(found), *sections, tags, mti))
         else:
             left_out.append(record.id)
 
@@ -65,7 +67,7 @@ def _join(records: Iterable[Record]) -> list[Record]:
     for record in records:
         study = studies.setdefault(record.id, record)
         study.images.update(record.images)
-        for name in ("patient", "split", "findings", "impression", "tags"):
+        for name in ("patient", "split", "findings", "impression", "tags", "mti"):
             known, given = getattr(study, name), getattr(record, name)
             if known and given and str(known).split() != str(given).split():
                 raise DataError(

@@ -28,6 +28,7 @@ _FINDINGS = ("findings", "finding")
 _IMPRESSION = ("impression", "impressions", "conclusion", "conclusions")
 _REPORT = ("report", "reports", "reporttext", "text", "caption")
 _TAGS = ("mesh", "meshtags", "meshterms", "tags")
+_MTI = ("mti", "mtitags")
 _ONE_OF_SEVERAL_IMAGES = re.compile(r"(frontal|lateral)(image|file|path)*|(image|file|path)+\d+")
 
 _VIEW_SPELLINGS: dict[View, str] = {"frontal": r"front|pa\b|ap\b", "lateral": r"lat|ll\b|rl\b"}
@@ -51,6 +52,7 @@ class Record:
     findings: str
     impression: str
     tags: tuple[str, ...] | None
+    mti: tuple[str, ...] | None
     images: dict[str, View | None] = field(default_factory=dict)
 
 
@@ -71,7 +73,6 @@ def read_record(row: Mapping[str, Any], place: str, defaults: Mapping[str, str])
         first_image = next(iter(images), "")
         from_path = match.groupdict() if (match := _MIMIC_PATH.search(first_image)) else {}
         findings, impression = _sections(_text(fields, _REPORT))
-        tags = _value(fields, _TAGS)
         return Record(
             place=place,
             id=_text(fields, _STUDY) or from_path.get("study") or first_image or place,
@@ -79,7 +80,8 @@ def read_record(row: Mapping[str, Any], place: str, defaults: Mapping[str, str])
             split=_split(_text(fields, _SPLIT)),
             findings=_text(fields, _FINDINGS) or findings,
             impression=_text(fields, _IMPRESSION) or impression,
-            tags=None if tags is None else tuple(_as_text(tag, "a tag") for tag in _list(tags)),
+            tags=_tags(fields, _TAGS),
+            mti=_tags(fields, _MTI),
             images=images,
         )
     except ValueError as error:
@@ -124,6 +126,11 @@ def _list(value: Any) -> list[Any]:
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
+
+
+def _tags(fields: Mapping[str, Any], names: tuple[str, ...]) -> tuple[str, ...] | None:
+    tags = _value(fields, names)
+    return None if tags is None else tuple(_as_text(tag, "a tag") for tag in _list(tags))
 
 
 def _images(fields: Mapping[str, Any]) -> Iterator[tuple[str, View | None]]:

@@ -182,5 +182,6 @@ def _open_i_row(xml: bytes, place: str) -> dict[str, Any]:
         "findings": root.findtext(".//AbstractText[@Label='FINDINGS']"),
         "impression": root.findtext(".//AbstractText[@Label='IMPRESSION']"),
         "mesh": [tag.text for tag in root.iterfind(".//MeSH/major") if tag.text],
+        "mti": [tag.text for tag in root.iterfind(".//MeSH/automatic") if tag.text],
         "images": [image.get("id", "") for image in root.iter("parentImage")],
     }

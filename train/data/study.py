@@ -39,6 +39,7 @@ class Study:
     findings: str
     impression: str
     tags: tuple[str, ...] | None = None  # None where the source has no tags
+    mti: tuple[str, ...] | None = None  # the Medical Text Indexer's, which Open-i has as well
 
 
 @dataclass(frozen=True)
