@@ -1,4 +1,4 @@
-"""From a checkpoint to a model file. Only `networks` needs PyTorch."""
+"""From a checkpoint to a model file. Only the networks need PyTorch."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from .architecture import PUBLISHED, Architecture
+from . import architecture
+from .architecture import Architecture
 from .checkpoint import Checkpoint
+from .hierarchical.architecture import HierarchicalArchitecture
+from .hierarchical.checkpoint import HierarchicalCheckpoint
 from .model_file import write_model
 from .reports import with_drafts_from
 from .sources import read_checkpoint
@@ -18,12 +21,19 @@ __all__ = [
     "PUBLISHED",
     "Architecture",
     "Checkpoint",
+    "HierarchicalArchitecture",
+    "HierarchicalCheckpoint",
     "Tokenizer",
     "convert",
     "random_checkpoint",
     "read_checkpoint",
     "write_model",
 ]
+
+PUBLISHED: dict[str, Architecture | HierarchicalArchitecture] = {
+    **architecture.PUBLISHED,
+    "hierarchical": HierarchicalArchitecture(),
+}
 
 
 def convert(

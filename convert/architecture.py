@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import json
 from dataclasses import dataclass
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,9 @@ ARCHITECTURE_KEY = "architecture_json"
 # A tag's gate opens within a quarter of a logit. A sharper one would magnify fp16's rounding.
 GATE_SLOPE = 4.0
 _MAX_SIZE, _MAX_LAYERS = 2**20, 4096
+
+PositionCode = Literal["interleaved", "split"]
+_Sizes = TypeVar("_Sizes")
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Architecture:
     head_width: int = 64
     ffn_width: int = 2048
     vocabulary_size: int = 17_734
-    position_code: Literal["interleaved", "split"] = "interleaved"
+    position_code: PositionCode = "interleaved"
     layer_norm_epsilon: float = 1e-6
     ffn_negative_slope: float = 0.0
     mask_pad_queries: bool = False  # Keras masks every score of a position that holds <pad>
@@ -58,13 +62,7 @@ class Architecture:
     @classmethod
     def from_json(cls, text: str | bytes) -> Architecture:
         """Raises ValueError, TypeError or KeyError for what describes no RATCHET."""
-        fields = json.loads(text)
-        arch = cls(
-            **{**fields, "blocks": tuple(fields["blocks"]), "tags": tuple(fields.get("tags", ()))}
-        )
-        for name, kind in get_type_hints(cls).items():
-            if not _fits(getattr(arch, name), kind):
-                raise ValueError(f"{name} cannot be {fields[name]!r}")
+        arch = from_fields(cls, json.loads(text))
         if arch.layers + sum(arch.blocks) > _MAX_LAYERS:
             raise ValueError(f"it has more than {_MAX_LAYERS} layers")
         return arch
@@ -79,20 +77,34 @@ class Architecture:
         return channels
 
     def position_table(self) -> NDArray[np.float32]:
-        """The sinusoidal position codes, as [positions, width]."""
-        angles = np.arange(MAX_POSITIONS)[:, None] / 10_000 ** (
-            np.arange(0, self.width, 2) / self.width
-        )
-        axis = 2 if self.position_code == "interleaved" else 1
-        table = np.stack([np.sin(angles), np.cos(angles)], axis).reshape(MAX_POSITIONS, -1)
-        return table[:, : self.width].astype(np.float32)
+        return position_table(self.width, self.position_code)
+
+
+def position_table(width: int, code: PositionCode) -> NDArray[np.float32]:
+    """The sinusoidal position codes, as [positions, width]."""
+    angles = np.arange(MAX_POSITIONS)[:, None] / 10_000 ** (np.arange(0, width, 2) / width)
+    axis = 2 if code == "interleaved" else 1
+    table = np.stack([np.sin(angles), np.cos(angles)], axis).reshape(MAX_POSITIONS, -1)
+    return table[:, :width].astype(np.float32)
+
+
+def from_fields(cls: type[_Sizes], fields: dict[str, Any]) -> _Sizes:
+    """A dataclass from its JSON, with every value checked against its annotation."""
+    values = {name: tuple(v) if isinstance(v, list) else v for name, v in dict(fields).items()}
+    hints = get_type_hints(cls)
+    for name, value in values.items():
+        if not _fits(value, hints[name]):
+            raise ValueError(f"{name} cannot be {fields[name]!r}")
+    return cls(**values)
 
 
 def _fits(value: Any, kind: Any) -> bool:
     if get_origin(kind) is Literal:
         return value in get_args(kind)
     if get_origin(kind) is tuple:
-        return all(_fits(element, get_args(kind)[0]) for element in value)
+        return isinstance(value, tuple) and all(_fits(part, get_args(kind)[0]) for part in value)
+    if get_origin(kind) is UnionType:
+        return any(_fits(value, option) for option in get_args(kind))
     if kind is float:
         return isinstance(value, int | float) and 0 <= value <= 1
     return isinstance(value, kind) and (kind is not int or 1 <= value <= _MAX_SIZE)

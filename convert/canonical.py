@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ..errors import ModelError
 from .architecture import END_TOKEN, GATE_SLOPE, MAX_POSITIONS, PAD_TOKEN, START_TOKEN, Architecture
 from .checkpoint import ATTENTION_PARTS, BATCH_NORM_PARTS, Checkpoint, Weights, weight_shapes
+from .hierarchical.architecture import HierarchicalArchitecture
 
 Json = dict[str, Any]
 ScaleShift = tuple[NDArray[np.float64], NDArray[np.float64]]
@@ -29,27 +30,51 @@ def lower(checkpoint: Checkpoint) -> tuple[Json, Weights]:
         "kind": "ratchet",
         "views": arch.views,
         "encoder": {"buffers": encoder.buffers, "steps": encoder.steps},
-        "decoder": {
-            "layers": arch.layers,
-            "width": arch.width,
-            "heads": arch.heads,
-            "head_width": arch.head_width,
-            "ffn_width": arch.ffn_width,
-            "vocabulary_size": arch.vocabulary_size,
-            "positions": MAX_POSITIONS,
-            "embedding_scale": math.sqrt(arch.width),
-            "layer_norm_epsilon": arch.layer_norm_epsilon,
-            "ffn_negative_slope": arch.ffn_negative_slope,
-            "mask_pad_queries": arch.mask_pad_queries,
-        },
-        "tokens": {
-            "pad": PAD_TOKEN,
-            "start": START_TOKEN,
-            "end": END_TOKEN,
-            "impression": arch.impression_token,
-        },
+        "decoder": decoder_config(arch, arch.ffn_negative_slope, arch.mask_pad_queries),
+        "tokens": token_config(arch.impression_token),
     }
     return config, {name: np.ascontiguousarray(t, np.float32) for name, t in tensors.items()}
+
+
+def decoder_config(
+    arch: Architecture | HierarchicalArchitecture,
+    ffn_negative_slope: float = 0.0,
+    mask_pad_queries: bool = False,
+) -> Json:
+    return {
+        "layers": arch.layers,
+        "width": arch.width,
+        "heads": arch.heads,
+        "head_width": arch.head_width,
+        "ffn_width": arch.ffn_width,
+        "vocabulary_size": arch.vocabulary_size,
+        "positions": MAX_POSITIONS,
+        "embedding_scale": math.sqrt(arch.width),
+        "layer_norm_epsilon": arch.layer_norm_epsilon,
+        "ffn_negative_slope": ffn_negative_slope,
+        "mask_pad_queries": mask_pad_queries,
+    }
+
+
+def token_config(impression: int | None) -> Json:
+    return {"pad": PAD_TOKEN, "start": START_TOKEN, "end": END_TOKEN, "impression": impression}
+
+
+def scale_shift(weights: Weights, norm: str, epsilon: float) -> ScaleShift:
+    """What a BatchNorm comes to once it is trained."""
+    gain, bias, mean, variance = (
+        weights[f"{norm}.{part}"].astype(np.float64) for part in BATCH_NORM_PARTS
+    )
+    if variance.min() < 0:
+        raise ModelError(f"tensor '{norm}.running_var' is negative. Use another checkpoint.")
+    scale = gain / np.sqrt(variance + epsilon)
+    return scale, bias - mean * scale
+
+
+def unit_norm(norm: str, channels: int, scale: Any, shift: Any, epsilon: float) -> Weights:
+    """The inverse of `scale_shift`."""
+    values = zip(BATCH_NORM_PARTS, (scale, shift, 0, 1 - epsilon), strict=True)
+    return {f"{norm}.{part}": np.full(channels, value, np.float32) for part, value in values}
 
 
 def lift(arch: Architecture, tensors: Weights) -> Weights:
@@ -58,9 +83,8 @@ def lift(arch: Architecture, tensors: Weights) -> Weights:
     shapes = dict(weight_shapes(arch))
 
     def set_norm(norm: str, scale: Any, shift: Any) -> None:
-        values = (scale, shift, 0, 1 - arch.batch_norm_epsilon)
-        for part, value in zip(BATCH_NORM_PARTS, values, strict=True):
-            weights[f"{norm}.{part}"] = np.full(shapes[f"{norm}.{part}"], value, np.float32)
+        (channels,) = shapes[f"{norm}.weight"]
+        weights.update(unit_norm(norm, channels, scale, shift, arch.batch_norm_epsilon))
 
     def restore(step: str, before: str | None = None, after: str | None = None) -> None:
         if f"{step}.weight" in shapes:
@@ -116,7 +140,7 @@ def _decoder_names(arch: Architecture) -> Iterator[tuple[str, str]]:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Step:
+class Step:
     name: str
     op: str
     source: int
@@ -191,7 +215,7 @@ class _EncoderBuilder:
 
         # This window covers the whole grid from every cell, so it needs no step to broadcast.
         window = 2 * side - 1
-        self._add(_Step("encoder.tagger.pool", "average_pool", maps, tags, sums, tags, window))
+        self._add(Step("encoder.tagger.pool", "average_pool", maps, tags, sums, tags, window))
 
         # Two ReLUs make the clamp: relu(1 - relu(x)) = 1 - clamp(x, 0, 1).
         scale = np.full(tags, GATE_SLOPE * (window / side) ** 2)
@@ -212,14 +236,14 @@ class _EncoderBuilder:
         self.tensors |= {name: weight, f"{name}.bias": bias}
         outputs, inputs = weight.shape
         first = self.buffers[target]["channels"] - outputs
-        step = _Step(name, "convolution", source, inputs, target, outputs, first_channel=first)
+        step = Step(name, "convolution", source, inputs, target, outputs, first_channel=first)
         self._add(dataclasses.replace(step, relu=relu), before)
 
     def _pool(
         self, name: str, op: str, source: int, target: int, kernel: int, before: str | None = None
     ) -> None:
         channels = self.buffers[source]["channels"]
-        step = _Step(name, op, source, channels, target, channels, kernel, stride=2)
+        step = Step(name, op, source, channels, target, channels, kernel, stride=2)
         self._add(step, self._scale_shift(before) if before else None)
 
     def _convolution(
@@ -239,11 +263,11 @@ class _EncoderBuilder:
         scale, shift = self._scale_shift(after) if after else (np.ones(outputs), np.zeros(outputs))
         self.tensors[name] = kernel.transpose(0, 2, 3, 1).reshape(outputs, -1) * scale[:, None]
         self.tensors[f"{name}.bias"] = shift
-        step = _Step(name, "convolution", source, inputs, target, outputs, size, stride)
+        step = Step(name, "convolution", source, inputs, target, outputs, size, stride)
         step = dataclasses.replace(step, first_channel=first_channel, relu=bool(after))
         self._add(step, self._scale_shift(before) if before else None)
 
-    def _add(self, step: _Step, before: ScaleShift | None = None) -> None:
+    def _add(self, step: Step, before: ScaleShift | None = None) -> None:
         if before:
             scale, shift = before
             self.tensors[f"{step.name}.preactivation.scale"] = scale
@@ -256,10 +280,4 @@ class _EncoderBuilder:
         return len(self.buffers) - 1
 
     def _scale_shift(self, norm: str) -> ScaleShift:
-        gain, bias, mean, variance = (
-            self.weights[f"{norm}.{part}"].astype(np.float64) for part in BATCH_NORM_PARTS
-        )
-        if variance.min() < 0:
-            raise ModelError(f"tensor '{norm}.running_var' is negative. Use another checkpoint.")
-        scale = gain / np.sqrt(variance + self.arch.batch_norm_epsilon)
-        return scale, bias - mean * scale
+        return scale_shift(self.weights, norm, self.arch.batch_norm_epsilon)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from ..errors import ModelError
 from .architecture import Architecture
 from .drafts import Ngrams
+from .hierarchical.architecture import HierarchicalArchitecture
 from .tokenizer import Tokenizer
 
 Weights = dict[str, NDArray[Any]]
@@ -22,19 +24,22 @@ NOT_FOR_DIAGNOSIS = "Research and drafting only. Not a medical device, and not f
 BATCH_NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 ATTENTION_PARTS = ("query", "key", "value", "output")
 
+_Sizes = TypeVar("_Sizes", Architecture, HierarchicalArchitecture)
+AnyKind = TypeVar("AnyKind", bound="BaseCheckpoint[Any]")
+
 
 @dataclass(frozen=True)
-class Checkpoint:
-    """A network's weights under the names and shapes of `networks.Ratchet`, checked whole."""
+class BaseCheckpoint(ABC, Generic[_Sizes]):
+    """A network's weights under its PyTorch names and shapes, checked whole."""
 
-    architecture: Architecture
+    architecture: _Sizes
     weights: Weights
     tokenizer: Tokenizer
     card: Mapping[str, str] = field(default_factory=dict)
     drafts: Sequence[Ngrams] = ()
 
     def __post_init__(self) -> None:
-        shapes = dict(weight_shapes(self.architecture))
+        shapes = dict(self.shapes())
         for name, shape in shapes.items():
             array = require(self.weights, name)
             if array.shape != shape:
@@ -45,7 +50,7 @@ class Checkpoint:
             if not np.isfinite(array).all():
                 raise ModelError(f"tensor '{name}' holds NaN or infinity. Use another checkpoint.")
         if spare := self.weights.keys() - shapes.keys():
-            raise ModelError(f"tensor '{min(spare)}' has no place in a RATCHET.")
+            raise ModelError(f"tensor '{min(spare)}' has no place in this network.")
         if len(self.tokenizer.tokens) != self.architecture.vocabulary_size:
             raise ModelError(
                 f"the tokenizer {self.tokenizer.origin} has {len(self.tokenizer.tokens)} tokens, "
@@ -53,8 +58,18 @@ class Checkpoint:
                 "Give --tokenizer the one that it was trained with."
             )
 
-    def with_card(self, entries: Mapping[str, str]) -> Checkpoint:
+    @abstractmethod
+    def shapes(self) -> Iterator[tuple[str, Shape]]: ...
+
+    def with_card(self: AnyKind, entries: Mapping[str, str]) -> AnyKind:
         return dataclasses.replace(self, card={**self.card, **entries})
+
+
+class Checkpoint(BaseCheckpoint[Architecture]):
+    """Weights under the names and shapes of `networks.Ratchet`."""
+
+    def shapes(self) -> Iterator[tuple[str, Shape]]:
+        return weight_shapes(self.architecture)
 
 
 def require(weights: Weights, name: str) -> NDArray[Any]:

@@ -18,17 +18,23 @@ from .._atomic import replacing
 from ..errors import ModelError
 from ..options import one_of
 from .architecture import Architecture
-from .canonical import lift, lower
+from .canonical import Json, lift, lower
 from .checkpoint import Checkpoint, Weights
+from .hierarchical import canonical as hierarchical
+from .hierarchical.architecture import HierarchicalArchitecture
+from .hierarchical.checkpoint import HierarchicalCheckpoint
 from .tokenizer import Tokenizer
+
+AnyCheckpoint = Checkpoint | HierarchicalCheckpoint
 
 PRECISIONS = ("fp32", "fp16", "int8")
 _CHECKSUM_MARKER = b'"checksum":"crc32c:'
 _ROW_SCALES = ".row_scales"
+_TABLES = ("decoder.positions", "lungs.anchors")  # which stay fp32
 
 
 def write_model(
-    checkpoint: Checkpoint, output: str | os.PathLike[str], *, precision: str = "fp32"
+    checkpoint: AnyCheckpoint, output: str | os.PathLike[str], *, precision: str = "fp32"
 ) -> None:
     """Writes a model file, which appears whole and accepted by the engine, or not at all."""
     one_of("precision", precision, PRECISIONS)
@@ -36,11 +42,11 @@ def write_model(
     try:
         if _holds_something_else(path):
             raise ModelError("another kind of file is there already. Name the output *.ratchet.")
-        config, tensors = lower(checkpoint)
+        config, tensors, preprocessing = _lowered(checkpoint)
         metadata = {
             "format_version": str(_engine.FORMAT_VERSION),
             "config": json.dumps({**config, "precision": precision}, separators=(",", ":")),
-            "preprocessing": json.dumps({"size": arch.image_size, "resize": arch.resize}),
+            "preprocessing": json.dumps(preprocessing),
             "tokenizer": checkpoint.tokenizer.to_json(),
             "architecture": arch.to_json(),
             "card": json.dumps(dict(checkpoint.card)),
@@ -54,6 +60,15 @@ def write_model(
         raise ModelError(f"{path}: not written: {error}") from None
     except OSError as error:
         raise ModelError(f"{path}: cannot be written: {error.strerror}.") from None
+
+
+def _lowered(checkpoint: AnyCheckpoint) -> tuple[Json, Weights, Json]:
+    """The config, the tensors and the preprocessing."""
+    if isinstance(checkpoint, Checkpoint):
+        arch = checkpoint.architecture
+        return *lower(checkpoint), {"size": arch.image_size, "resize": arch.resize}
+    frame = {"rows": checkpoint.architecture.rows, "columns": checkpoint.architecture.columns}
+    return *hierarchical.lower(checkpoint), {**frame, "resize": "area"}
 
 
 def check_output(path: Path) -> None:
@@ -111,6 +126,10 @@ class StoredModel:
         return cls(metadata, json.loads(metadata["config"]), tensors)
 
     @property
+    def is_hierarchical(self) -> bool:
+        return bool(self.config["kind"] == "hierarchical")
+
+    @property
     def views(self) -> int:
         return int(self.config.get("views") or 1)
 
@@ -121,7 +140,7 @@ class StoredModel:
         return int(grid["rows"] * grid["columns"])
 
 
-def read_model(path: Path) -> Checkpoint:
+def read_model(path: Path) -> AnyCheckpoint:
     """A model file as a checkpoint again: for another precision, or to run in PyTorch."""
     try:
         return _as_checkpoint(StoredModel.read(path))
@@ -133,11 +152,23 @@ def read_model(path: Path) -> Checkpoint:
         ) from None
 
 
-def _as_checkpoint(stored: StoredModel) -> Checkpoint:
-    arch = Architecture.from_json(stored.metadata["architecture"])
+def read_ratchet(path: Path) -> Checkpoint:
+    """`read_model`, for a use that has no place for a hierarchical model."""
+    checkpoint = read_model(path)
+    if not isinstance(checkpoint, Checkpoint):
+        raise ModelError(f"{path}: expected a RATCHET, but this is a hierarchical model.")
+    return checkpoint
+
+
+def _as_checkpoint(stored: StoredModel) -> AnyCheckpoint:
     tokenizer = Tokenizer.from_json(stored.metadata["tokenizer"])
     card = json.loads(stored.metadata["card"])
     drafts = json.loads(stored.metadata["drafts"])["orders"] if "drafts" in stored.metadata else ()
+    if stored.is_hierarchical:
+        sizes = HierarchicalArchitecture.from_json(stored.metadata["architecture"])
+        weights = hierarchical.lift(sizes, stored.tensors)
+        return HierarchicalCheckpoint(sizes, weights, tokenizer, card, drafts)
+    arch = Architecture.from_json(stored.metadata["architecture"])
     return Checkpoint(arch, lift(arch, stored.tensors), tokenizer, card, drafts)
 
 
@@ -157,7 +188,7 @@ def _narrowed(tensors: Weights, precision: str) -> Weights:
     """Rounds the matrices as the engine does when it loads a wider file. Vectors stay fp32."""
     narrowed = dict(tensors)
     for name, tensor in tensors.items():
-        if precision == "fp32" or tensor.ndim == 1 or name == "decoder.positions":
+        if precision == "fp32" or tensor.ndim == 1 or name in _TABLES:
             continue
         largest = np.abs(tensor).max(axis=1)
         if precision == "int8" and name.startswith("decoder."):

@@ -110,14 +110,13 @@ class DecoderCache:
 
 
 class Attention(nn.Module):
-    def __init__(self, arch: Architecture) -> None:
+    def __init__(self, width: int, heads: int, head_width: int, outputs: int | None = None) -> None:
         super().__init__()
-        self.heads, self.head_width = arch.heads, arch.head_width
-        inner = arch.heads * arch.head_width
-        self.query = nn.Linear(arch.width, inner)
-        self.key = nn.Linear(arch.width, inner)
-        self.value = nn.Linear(arch.width, inner)
-        self.output = nn.Linear(inner, arch.width)
+        self.heads, self.head_width = heads, head_width
+        self.query = nn.Linear(width, heads * head_width)
+        self.key = nn.Linear(width, heads * head_width)
+        self.value = nn.Linear(width, heads * head_width)
+        self.output = nn.Linear(heads * head_width, outputs or width)
 
     def project(self, source: Tensor) -> KeysValues:
         return KeysValues(self.split(self.key(source)), self.split(self.value(source)))
@@ -134,9 +133,9 @@ class Attention(nn.Module):
 class DecoderLayer(nn.Module):
     def __init__(self, arch: Architecture, dropout: float) -> None:
         super().__init__()
-        self.self_attention = Attention(arch)
+        self.self_attention = Attention(arch.width, arch.heads, arch.head_width)
         self.self_norm = nn.LayerNorm(arch.width, arch.layer_norm_epsilon)
-        self.cross_attention = Attention(arch)
+        self.cross_attention = Attention(arch.width, arch.heads, arch.head_width)
         self.cross_norm = nn.LayerNorm(arch.width, arch.layer_norm_epsilon)
         self.ffn_up = nn.Linear(arch.width, arch.ffn_width)
         self.activation = nn.LeakyReLU(arch.ffn_negative_slope)

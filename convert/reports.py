@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError
-from .checkpoint import Checkpoint
+from .checkpoint import AnyKind
 from .drafts import LEAST_REPORTS, draft_table
 from .files import read_text, walk
 
@@ -21,7 +21,7 @@ _SECTIONS = ("findings", "impression")
 _log = logging.getLogger(__name__)
 
 
-def with_drafts_from(checkpoint: Checkpoint, source: Path) -> Checkpoint:
+def with_drafts_from(checkpoint: AnyKind, source: Path) -> AnyKind:
     from ..text_encoder import TextEncoder
 
     try:

@@ -26,7 +26,7 @@ from .files import (
     read_json_object,
     walk,
 )
-from .model_file import read_model
+from .model_file import AnyCheckpoint, read_model
 from .tensor_bundle import read_bundle
 from .tokenizer import find_tokenizer, read_tokenizer
 from .variants import Variant
@@ -41,7 +41,7 @@ def read_checkpoint(
     *,
     tokenizer: str | os.PathLike[str] | None = None,
     heads: int | None = None,
-) -> Checkpoint:
+) -> AnyCheckpoint:
     """Reads any supported checkpoint, or a model file. Raises ModelError with the file's name."""
     path = Path(source)
     if path.suffix == ".ratchet":

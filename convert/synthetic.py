@@ -5,22 +5,53 @@ from __future__ import annotations
 import itertools
 import math
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import overload
 
 import numpy as np
 
 from .architecture import Architecture
-from .checkpoint import Checkpoint, Weights, weight_shapes
+from .checkpoint import Checkpoint, Shape, Weights, weight_shapes
+from .hierarchical import checkpoint as hierarchical
+from .hierarchical.architecture import HierarchicalArchitecture
+from .hierarchical.checkpoint import HierarchicalCheckpoint
+from .model_file import AnyCheckpoint
 from .tokenizer import SPECIAL_TOKENS, Tokenizer
 
 _SPACE = "\u0120"  # as GPT-2 spells it
+_CARD = {
+    "name": "random",
+    "data": "None: the weights are random and the text is nonsense.",
+    "licence": "MIT",
+    "intended_use": "Benchmarks and tests. Not for diagnosis.",
+}
 
 
-def random_checkpoint(arch: Architecture, seed: int = 0) -> Checkpoint:
+@overload
+def random_checkpoint(arch: Architecture, seed: int = 0) -> Checkpoint: ...
+@overload
+def random_checkpoint(arch: HierarchicalArchitecture, seed: int = 0) -> HierarchicalCheckpoint: ...
+def random_checkpoint(
+    arch: Architecture | HierarchicalArchitecture, seed: int = 0
+) -> AnyCheckpoint:
     """Weights scaled so that activations stay near 1 and the text depends on the image."""
+    tokenizer = _synthetic_tokenizer(arch.vocabulary_size)
+    if isinstance(arch, Architecture):
+        return Checkpoint(arch, _random_weights(weight_shapes(arch), seed), tokenizer, _CARD)
+    weights = _random_weights(hierarchical.weight_shapes(arch), seed)
+    for name in weights:
+        if name.startswith("lungs.heads"):
+            weights[name] /= 10  # so that a box stays near its anchor
+        elif name.endswith(("depthwise.weight", "shortcut.conv.weight")):
+            weights[name] /= np.float32(math.sqrt(2))  # no ReLU follows
+    weights["abnormality.output.bias"] += 2  # so that no module is skipped
+    return HierarchicalCheckpoint(arch, weights, tokenizer, _CARD)
+
+
+def _random_weights(shapes: Iterable[tuple[str, Shape]], seed: int) -> Weights:
     rng = np.random.default_rng(seed)
     weights: Weights = {}
-    for name, shape in weight_shapes(arch):
+    for name, shape in shapes:
         noise = rng.standard_normal(shape, dtype=np.float32)
         if len(shape) > 1:
             gain = 2 if len(shape) == 4 else 1  # a ReLU halves the variance
@@ -29,13 +60,7 @@ def random_checkpoint(arch: Architecture, seed: int = 0) -> Checkpoint:
             weights[name] = np.exp(noise / 10)
         else:
             weights[name] = noise / 10
-    card = {
-        "name": "random",
-        "data": "None: the weights are random and the text is nonsense.",
-        "licence": "MIT",
-        "intended_use": "Benchmarks and tests. Not for diagnosis.",
-    }
-    return Checkpoint(arch, weights, _synthetic_tokenizer(arch.vocabulary_size), card)
+    return weights
 
 
 def _synthetic_tokenizer(size: int) -> Tokenizer:

@@ -77,6 +77,12 @@ py::tuple edges(const Rectangle& r) {
   return py::make_tuple(r.left, r.top, r.right, r.bottom);
 }
 
+py::list edges_of_each(std::span<const Box> boxes) {
+  py::list list;
+  for (const Box& box : boxes) list.append(edges(box));
+  return list;
+}
+
 void bind_report(py::module_& module) {
   module.def("loops", &loops);
   module.def("cue_of_prior_study", &cue_of_prior_study);
@@ -93,7 +99,23 @@ void bind_report(py::module_& module) {
       .def_readonly("code", &Warning::code)
       .def_readonly("message", &Warning::message);
 
+  py::class_<Tag>(module, "Tag")
+      .def_readonly("name", &Tag::name)
+      .def_readonly("probability", &Tag::probability)
+      .def_readonly("reported", &Tag::reported);
+
+  py::class_<Regions>(module, "Regions")
+      .def_property_readonly(
+          "lungs",
+          [](const Regions& r) { return r.lungs ? py::object(edges(*r.lungs)) : py::none(); })
+      .def_property_readonly("crop", [](const Regions& r) { return edges(r.crop); })
+      .def_readonly("patch_map", &Regions::patch_map)
+      .def_property_readonly("patches", [](const Regions& r) { return edges_of_each(r.patches); });
+
   py::class_<Report>(module, "Report")
+      .def_readonly("abnormality", &Report::abnormality)
+      .def_readonly("tags", &Report::tags)
+      .def_readonly("regions", &Report::regions)
       .def_readonly("text", &Report::text)
       .def_readonly("findings", &Report::findings)
       .def_readonly("impression", &Report::impression)
@@ -109,11 +131,7 @@ void bind_report(py::module_& module) {
       .def_property_readonly("head_attention",
                              [](const Report& r) { return to_array(r.head_attention); })
       .def_property_readonly("token_boxes",
-                             [](const Report& r) {
-                               py::list boxes;
-                               for (const Box& box : r.token_boxes) boxes.append(edges(box));
-                               return boxes;
-                             })
+                             [](const Report& r) { return edges_of_each(r.token_boxes); })
       .def_property_readonly("grids",
                              [](const Report& r) {
                                py::list grids;
@@ -166,7 +184,7 @@ void bind_model(py::module_& module) {
   py::class_<ChosenView>(module, "ChosenView")
       .def_readonly("index", &ChosenView::index)
       .def_property_readonly("pixels", [](const ChosenView& v) {
-        return to_array(v.input.pixels).reshape({v.input.size, v.input.size});
+        return to_array(v.input.pixels).reshape({v.input.rows, v.input.columns});
       });
 
   py::class_<PreparedStudy>(module, "PreparedStudy")
@@ -184,6 +202,7 @@ void bind_model(py::module_& module) {
       .def_readonly("same_tokens", &Agreement::same_tokens)
       .def_readonly("logit_error", &Agreement::logit_error)
       .def_readonly("attention_error", &Agreement::attention_error)
+      .def_readonly("feature_error", &Agreement::feature_error)
       .def_readonly("limit", &Agreement::limit)
       .def_property_readonly("passed", &Agreement::passed);
 

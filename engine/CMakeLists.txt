@@ -31,6 +31,10 @@ add_library(ratchet_engine STATIC
   src/cpu/winograd.cc
   src/guard/guard.cc
   src/guard/network.cc
+  src/hierarchy/abnormality.cc
+  src/hierarchy/layers.cc
+  src/hierarchy/lung_finder.cc
+  src/hierarchy/study_reader.cc
   src/image/attention_box.cc
   src/image/frontal_view.cc
   src/image/preprocess.cc

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..convert import Architecture
-from ..convert.model_file import read_model
+from ..convert.model_file import read_ratchet
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ PRESETS = {
 
 def fine_tuning(model: Path) -> Recipe:
     """Goes on as the model was trained, more gently."""
-    architecture = read_model(model).architecture
+    architecture = read_ratchet(model).architecture
     if not architecture.tags:
         return Recipe("fine-tuned", architecture, Stage(3, 16, 5e-5, least_steps=100), start=model)
     return Recipe(

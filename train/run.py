@@ -15,7 +15,7 @@ from torch import nn
 from ..convert import Architecture, Checkpoint, Tokenizer, write_model
 from ..convert.checkpoint import NOT_FOR_DIAGNOSIS
 from ..convert.drafts import Ngrams, draft_table
-from ..convert.model_file import read_model
+from ..convert.model_file import read_ratchet
 from ..convert.networks import Ratchet
 from ..text_encoder import TextEncoder
 from . import tagging, work
@@ -89,7 +89,7 @@ class _Run:
     ) -> None:
         self.recipe, self.folder, self.team = recipe, folder, team
         self.training, self.validation = training, validation
-        self.start = read_model(recipe.start) if recipe.start else None
+        self.start = read_ratchet(recipe.start) if recipe.start else None
         if self.start:
             arch, self.tokenizer = recipe.architecture, self.start.tokenizer
         else:

@@ -44,7 +44,21 @@ class Warning:
     code: str
     message: str
 
+class Tag:
+    name: str
+    probability: float
+    reported: bool
+
+class Regions:
+    lungs: tuple[int, int, int, int] | None
+    crop: tuple[int, int, int, int]
+    patch_map: list[float]
+    patches: list[tuple[int, int, int, int]]
+
 class Report:
+    abnormality: float | None
+    tags: list[Tag]
+    regions: list[Regions | None]
     text: str
     findings: str | None
     impression: str | None
@@ -82,6 +96,7 @@ class Agreement:
     same_tokens: int
     logit_error: float
     attention_error: float
+    feature_error: float
     limit: float
     passed: bool
 

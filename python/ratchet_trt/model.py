@@ -130,9 +130,9 @@ class Model:
         return self._encode("text", text)
 
     def preprocess(self, study: Study) -> NDArray[np.float32]:
-        """The square image that the network sees.
+        """The image as the network sees it.
 
-        A list for a model of several views gives [views, size, size]: those it reads, in order.
+        A list for a model of several views gives [views, rows, columns]: those it reads, in order.
         """
         views = sorted(self._prepare(study).study.views, key=lambda view: view.index)
         if self.max_views == 1 or is_single_image(study):

@@ -6,12 +6,13 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _engine
+from .views import Box as Box
 from .views import View
 
 if TYPE_CHECKING:
@@ -19,9 +20,8 @@ if TYPE_CHECKING:
 
     from .model import Study
 
-Box: TypeAlias = tuple[int, int, int, int]
-
 DRAFT_NOTICE = "Machine-written draft. Not checked by a clinician, and not for diagnosis."
+_PATCH_GRID = (4, 4)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class Report:
     timings: dict[str, float] = field(repr=False)
     """Milliseconds spent on `read`, `preprocess`, `encode` and `decode`."""
     tags: list[tuple[str, float]] | None = field(default=None, repr=False)
+    """The likeliest tags with their probabilities, or for a normal study only "normal"."""
     abnormality: float | None = field(default=None, repr=False)
+    """The probability that the study is abnormal, as a mean over the views that were read."""
     passes: int = field(default=0, repr=False)
     """Over the decoder's weights. Drafts make them fewer than the tokens."""
     token_boxes: Sequence[Box] = field(default=(), repr=False)
@@ -71,6 +73,17 @@ class Report:
     views: Sequence[View] = field(default=(), repr=False)
     token_images: Sequence[int] = field(default=(), repr=False)
     """The index of the view that each token attends to most, and that holds its box."""
+    reported_tags: list[str] | None = field(default=None, repr=False)
+    """Those of `tags` that passed their thresholds. The decoder was told of no others."""
+    lung_boxes: list[Box | None] | None = field(default=None, repr=False)
+    """One for each image: None where it was not read, or no lungs were found."""
+    patch_map: NDArray[np.float32] | None = field(default=None, repr=False)
+    """[images, 4, 4]: each patch's probability of being abnormal, or 0 in a view not read."""
+
+    @property
+    def lung_box(self) -> Box | None:
+        """The lungs in the first image in which they were found."""
+        return next(filter(None, self.lung_boxes or ()), None)
 
     @property
     def token_confidences(self) -> list[float]:
@@ -140,6 +153,7 @@ class Report:
         return {
             "notice": DRAFT_NOTICE,
             **shown,
+            "patch_map": None if self.patch_map is None else self.patch_map.tolist(),
             "sentences": [dataclasses.asdict(sentence) for sentence in self.sentences],
             "warnings": [dataclasses.asdict(warning) for warning in self.warnings],
         }
@@ -150,7 +164,7 @@ def from_engine(
 ) -> Report:
     """`shape` is the model's heads, rows and columns of attention."""
     heads, rows, columns = shape
-    return Report(
+    report = Report(
         text=raw.text,
         findings=raw.findings,
         impression=raw.impression,
@@ -169,4 +183,24 @@ def from_engine(
         token_images=raw.token_images,
         token_boxes=raw.token_boxes,
         views=[View(v.size, v.thumbnail, grid) for v, grid in zip(views, raw.grids, strict=True)],
+    )
+    return report if raw.abnormality is None else _with_assessment(report, raw)
+
+
+def _with_assessment(report: Report, raw: _engine.Report) -> Report:
+    tags, regions = raw.tags, raw.regions
+    patch_map = np.zeros((len(regions), *_PATCH_GRID), np.float32)
+    views = list(report.views)
+    for index, found in enumerate(regions):
+        if found:
+            patch_map[index].flat = found.patch_map
+            views[index] = dataclasses.replace(views[index], crop=found.crop, patches=found.patches)
+    return dataclasses.replace(
+        report,
+        abnormality=raw.abnormality,
+        tags=[(tag.name, tag.probability) for tag in tags],
+        reported_tags=[tag.name for tag in tags if tag.reported],
+        lung_boxes=[found.lungs if found else None for found in regions],
+        patch_map=patch_map,
+        views=views,
     )

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .images.arrays import Pixels
+
+Box: TypeAlias = tuple[int, int, int, int]
 
 _THUMBNAIL_SIDE = 512
 
@@ -23,6 +27,10 @@ class View:
     """A copy of at most 512 pixels a side."""
     grid: tuple[float, float, float, float] | None = None
     """Left, top, right and bottom of the attention grid, padding included. None if not read."""
+    crop: Box | None = None
+    """All that a hierarchical model saw of it: the lungs with a margin, or else the whole image."""
+    patches: Sequence[Box] = field(default=(), repr=False)
+    """Where the patches of `Report.patch_map` lie, row by row. They overlap."""
 
     @classmethod
     def of(cls, pixels: Pixels) -> View:

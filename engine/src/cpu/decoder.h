@@ -13,14 +13,19 @@ namespace ratchet::cpu {
 
 // The transformer decoder's weights. folding.h explains the folded form.
 struct Decoder {
+  struct CrossAttention {
+    PackedMatrix memory;  // keys and values; folded, also the scores' offsets
+    PackedMatrix query;   // folded, these two are empty
+    PackedMatrix output;
+    ScaleShift norm;
+  };
+
   struct Layer {
     PackedMatrix self_input;  // queries, keys and values; folded, only queries
     PackedMatrix self_output;
     ScaleShift self_norm;
-    PackedMatrix cross_memory;  // keys and values; folded, also the scores' offsets
-    PackedMatrix cross_query;   // folded, these two are empty
-    PackedMatrix cross_output;
-    ScaleShift cross_norm;
+    CrossAttention cross;
+    std::optional<CrossAttention> tags;
     PackedMatrix ffn_up;
     PackedMatrix ffn_down;
     ScaleShift ffn_norm;
@@ -31,7 +36,7 @@ struct Decoder {
 
   bool folded;
   Embedding embedding;
-  std::vector<Layer> layers;
+  std::vector<Layer> layers;  // with any impression layers last
   PackedMatrix output;
   std::optional<Shortlist> shortlist;
 };

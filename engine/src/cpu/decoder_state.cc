@@ -19,25 +19,26 @@ DecoderState::DecoderState(const Context& context, const Decoder& decoder, const
       sizes_(config.decoder),
       head_width_(decoder.folded ? sizes_.width : sizes_.head_width),
       all_heads_(sizes_.heads * head_width_),
-      score_scale_(1 / std::sqrt(static_cast<float>(sizes_.head_width))) {
+      score_scale_(1 / std::sqrt(static_cast<float>(sizes_.head_width))),
+      longest_(std::max({sizes_.positions, config.memory_cells(), config.memory_tags()})) {
   const auto pass_rows = [&](size_t width) { return arena_.allocate<float>(kMaxRows * width); };
   residual_ = pass_rows(sizes_.width);
   update_ = pass_rows(sizes_.width);
   attended_ = pass_rows(all_heads_);
   logits_ = pass_rows(sizes_.vocabulary_size);
-  image_attention_ = pass_rows(config.attention_size());
+  records_ = pass_rows(config.attention_size());
 
-  const size_t most_rows = std::max(kMaxRows, config.cells());
+  const size_t most_rows = std::max({kMaxRows, config.cells(), config.memory_tags()});
   const size_t widest = std::max<ptrdiff_t>({sizes_.width, 3 * all_heads_, sizes_.ffn_width});
   projected_ = arena_.allocate<float>(most_rows * widest);
   quantized_ = arena_.allocate<int16_t>(most_rows * (widest + context.kernels.int8_group));
   bytes_ = arena_.allocate<int8_t>(size_t{kMaxRows} * (sizes_.width + kInt4Group));
   quantized_scales_ = arena_.allocate<float>(most_rows);
 
-  const size_t longest = std::max(sizes_.positions, config.memory_cells());
-  text_attention_ = arena_.allocate<float>(static_cast<size_t>(sizes_.heads) * sizes_.positions);
-  mask_everything_ = arena_.allocate<float>(longest);
-  std::fill_n(mask_everything_, longest, kMaskedScore);
+  unrecorded_attention_ = arena_.allocate<float>(sizes_.heads * longest_);
+  mask_nothing_ = arena_.allocate<float>(longest_);
+  mask_everything_ = arena_.allocate<float>(longest_);
+  std::fill_n(mask_everything_, longest_, kMaskedScore);
   for (std::vector<int>& panels : leaders_) panels.reserve(decoder.output.panels());
   allocated(0);
 }
@@ -54,12 +55,16 @@ DecoderState::Slot& DecoderState::allocated(int slot) {
                          arena_);
   };
   Slot fresh;
-  for (int layer = 0; layer < sizes_.layers; ++layer) {
-    fresh.layers.push_back({.text = new_cache(sizes_.positions, decoder_.folded),
-                            .image = new_cache(config_.memory_cells(), false),
-                            .image_offsets = arena_.allocate<float>(config_.attention_size())});
+  for (const Decoder::Layer& layer : decoder_.layers) {
+    const bool reads_views = std::ssize(fresh.layers) < sizes_.layers;
+    fresh.layers.push_back(
+        {.text = new_cache(sizes_.positions, decoder_.folded),
+         .cross = new_cache(reads_views ? config_.memory_cells() : sizes_.positions, false),
+         .tags = layer.tags ? std::optional(new_cache(config_.memory_tags(), false)) : std::nullopt,
+         .image_offsets = arena_.allocate<float>(config_.image_attention_size())});
   }
   fresh.pad_mask = arena_.allocate<float>(sizes_.positions);
+  fresh.section_starts = arena_.allocate<int>(sizes_.positions);
   return slots_[slot] = std::move(fresh);
 }
 
@@ -87,13 +92,13 @@ void DecoderState::add_view(int slot, int view, const float* memory) {
   const int cells = config_.cells();
   const int first = view * cells;
   allocated(slot).cells = first + cells;
-  for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
+  for (int layer = 0; layer < sizes_.layers; ++layer) {
     const LayerCaches& caches = slots_[slot].layers[layer];
-    const PackedMatrix& projection = decoder_.layers[layer].cross_memory;
+    const PackedMatrix& projection = decoder_.layers[layer].cross.memory;
     multiply(projection, memory, cells, projected_, projection);
     for_each_head(cells, [&](ptrdiff_t cell, int head) {
       const float* projected = projected_ + cell * projection.outputs();
-      store(caches.image, head, first + cell, projected);
+      store(caches.cross, head, first + cell, projected);
       if (!decoder_.folded) return;
       caches.image_offsets[ptrdiff_t{head} * config_.memory_cells() + first + cell] =
           projected[2 * all_heads_ + head] * score_scale_;
@@ -101,37 +106,94 @@ void DecoderState::add_view(int slot, int view, const float* memory) {
   }
 }
 
-std::span<const Prediction> DecoderState::forward(std::span<const Row> rows, Exact exact) {
-  const int count = static_cast<int>(rows.size());
-  for (ptrdiff_t i = 0; i < count; ++i) {
-    const Row& row = rows[i];
-    decoder_.embedding.embed(row.token, row.position, residual_ + i * sizes_.width);
-    slots_[row.slot].pad_mask[row.position] = row.token == config_.tokens.pad ? kMaskedScore : 0;
+void DecoderState::add_tags(int slot, const float* memory) {
+  for (int layer = 0; layer < sizes_.layers; ++layer) {
+    const auto& attention = decoder_.layers[layer].tags;
+    const auto& cache = slots_[slot].layers[layer].tags;
+    if (!attention || !cache) continue;
+    multiply(attention->memory, memory, config_.memory_tags(), projected_, attention->memory);
+    for_each_head(config_.memory_tags(), [&](ptrdiff_t tag, int head) {
+      store(*cache, head, tag, projected_ + tag * attention->memory.outputs());
+    });
   }
+}
 
-  for (size_t index = 0; index < decoder_.layers.size(); ++index) {
+// Returns the position at which the row's section starts.
+int DecoderState::note_input(const Row& row) {
+  const Slot& slot = slots_[row.slot];
+  slot.pad_mask[row.position] = row.token == config_.tokens.pad ? kMaskedScore : 0;
+  int start = row.position > 0 ? slot.section_starts[row.position - 1] : 0;
+  if (start == 0 && sizes_.impression_layers > 0 && row.token == config_.tokens.impression) {
+    start = row.position;
+  }
+  return slot.section_starts[row.position] = start;
+}
+
+void DecoderState::run_layers(const Section& section) {
+  const int count = section.count();
+  for (int index = section.layers.begin; count > 0 && index < section.layers.end; ++index) {
     const Decoder::Layer& layer = decoder_.layers[index];
-    multiply(layer.self_input, residual_, count, projected_, layer.self_output);
-    attend_to_text(index, rows);
+    multiply(layer.self_input, section.residual, count, projected_, layer.self_output);
+    attend_to_text(index, section);
     multiply(layer.self_output, attended_, count, update_,
-             decoder_.folded ? layer.ffn_up : layer.cross_query);
-    add_update(count, layer.self_norm);
+             decoder_.folded ? layer.ffn_up : layer.cross.query);
+    add_update(section, layer.self_norm);
 
-    if (decoder_.folded) {
-      attend_to_image(index, rows);
-      sum_heads(count);
-    } else {
-      multiply(layer.cross_query, residual_, count, projected_, layer.cross_output);
-      attend_to_image(index, rows);
-      multiply(layer.cross_output, attended_, count, update_, layer.ffn_up);
+    attend_across(layer.cross, section, layer.tags ? layer.tags->query : layer.ffn_up,
+                  [&](ptrdiff_t row, int head) { return cross_source(index, section, row, head); });
+    if (layer.tags) {
+      attend_across(*layer.tags, section, layer.ffn_up, [&](ptrdiff_t row, int head) {
+        const int tags = config_.memory_tags();
+        return Source{*slots_[section.rows[row].slot].layers[index].tags, tags, mask_nothing_,
+                      std::span(unrecorded_attention_ + head * longest_, tags)};
+      });
     }
-    add_update(count, layer.cross_norm);
 
-    multiply(layer.ffn_up, residual_, count, projected_, layer.ffn_down, sizes_.ffn_negative_slope);
+    multiply(layer.ffn_up, section.residual, count, projected_, layer.ffn_down,
+             sizes_.ffn_negative_slope);
     multiply(layer.ffn_down, projected_, count, update_,
              decoder_.layers[(index + 1) % decoder_.layers.size()].self_input);
-    add_update(count, layer.ffn_norm);
+    add_update(section, layer.ffn_norm);
   }
+}
+
+// As the keys and values that the impression layers attend to.
+void DecoderState::keep_findings(const Section& findings) {
+  if (findings.rows.empty()) return;
+  for (size_t layer = sizes_.layers; layer < decoder_.layers.size(); ++layer) {
+    const PackedMatrix& projection = decoder_.layers[layer].cross.memory;
+    multiply(projection, findings.residual, findings.count(), projected_, decoder_.output);
+    for_each_head(findings.count(), [&](ptrdiff_t i, int head) {
+      const Row& row = findings.rows[i];
+      store(slots_[row.slot].layers[layer].cross, head, row.position,
+            projected_ + i * projection.outputs());
+    });
+  }
+}
+
+std::span<const Prediction> DecoderState::forward(std::span<const Row> rows, Exact exact) {
+  const int count = static_cast<int>(rows.size());
+  const size_t attention = config_.attention_size();
+
+  // Rows of the findings go first, since those of an impression may attend to them.
+  std::array<bool, kMaxRows> in_findings{};
+  for (int i = 0; i < count; ++i) in_findings[i] = note_input(rows[i]) == 0;
+  const auto split = std::ranges::count(in_findings, true);
+  std::array<Row, kMaxRows> sorted{};
+  std::array<ptrdiff_t, kMaxRows> place{};
+  for (ptrdiff_t i = 0, early = 0, late = split; i < count; ++i) {
+    place[i] = in_findings[i] ? early++ : late++;
+    sorted[place[i]] = rows[i];
+    decoder_.embedding.embed(rows[i].token, rows[i].position, residual_ + place[i] * sizes_.width);
+  }
+
+  const Section findings{std::span(sorted).first(split), {0, sizes_.layers}, residual_, records_};
+  run_layers(findings);
+  keep_findings(findings);
+  run_layers({std::span(sorted).subspan(split, count - split),
+              {sizes_.layers, sizes_.layers + sizes_.impression_layers},
+              residual_ + split * sizes_.width,
+              records_ + split * attention});
 
   if (exact == Exact::kLeaders && decoder_.shortlist) {
     score_leaders(*decoder_.shortlist, count);
@@ -139,12 +201,11 @@ std::span<const Prediction> DecoderState::forward(std::span<const Row> rows, Exa
     multiply(decoder_.output, residual_, count, logits_, decoder_.layers[0].self_input);
   }
   const size_t vocabulary = sizes_.vocabulary_size;
-  const size_t attention = config_.attention_size();
   for_each_row(count, [&](ptrdiff_t i) {
-    const float* logits = logits_ + i * vocabulary;
+    const float* logits = logits_ + place[i] * vocabulary;
     predictions_[i] = {.logits = {logits, vocabulary},
                        .summary = context_.kernels.summarize(logits, sizes_.vocabulary_size),
-                       .attention = {image_attention_ + i * attention, attention}};
+                       .attention = {records_ + place[i] * attention, attention}};
   });
   return std::span(predictions_).first(rows.size());
 }
@@ -190,13 +251,19 @@ void DecoderState::copy_slot(int from, int to, Range positions) {
   target.cells = source.cells;
   std::copy_n(source.pad_mask + positions.begin, positions.size(),
               target.pad_mask + positions.begin);
-  for (int layer = 0; layer < sizes_.layers; ++layer) {
+  std::copy_n(source.section_starts + positions.begin, positions.size(),
+              target.section_starts + positions.begin);
+  for (int layer = 0; layer < std::ssize(source.layers); ++layer) {
     const LayerCaches& old = source.layers[layer];
     const LayerCaches& fresh = target.layers[layer];
     fresh.text.copy_from(old.text, positions);
-    if (positions.begin > 0) continue;
-    fresh.image.copy_from(old.image, {0, source.cells});
-    std::copy_n(old.image_offsets, config_.attention_size(), fresh.image_offsets);
+    if (layer >= sizes_.layers) {
+      fresh.cross.copy_from(old.cross, positions);
+    } else if (positions.begin == 0) {
+      fresh.cross.copy_from(old.cross, {0, source.cells});
+      std::copy_n(old.image_offsets, config_.image_attention_size(), fresh.image_offsets);
+      if (fresh.tags && old.tags) fresh.tags->copy_from(*old.tags, {0, config_.memory_tags()});
+    }
   }
 }
 
@@ -222,11 +289,11 @@ void DecoderState::multiply(const PackedMatrix& matrix, const float* input, int 
   });
 }
 
-void DecoderState::add_update(int rows, const ScaleShift& norm) {
-  for_each_row(rows, [&](ptrdiff_t row) {
-    context_.kernels.add_and_normalize(residual_ + row * sizes_.width, update_ + row * sizes_.width,
-                                       norm.scale.data(), norm.shift.data(), sizes_.width,
-                                       sizes_.layer_norm_epsilon);
+void DecoderState::add_update(const Section& section, const ScaleShift& norm) {
+  for_each_row(section.count(), [&](ptrdiff_t row) {
+    context_.kernels.add_and_normalize(section.residual + row * sizes_.width,
+                                       update_ + row * sizes_.width, norm.scale.data(),
+                                       norm.shift.data(), sizes_.width, sizes_.layer_norm_epsilon);
   });
 }
 
@@ -235,10 +302,11 @@ bool DecoderState::is_masked_query(const Row& row) const {
 }
 
 // A thread reads only keys that were stored before it began, or by itself.
-void DecoderState::attend_to_text(size_t layer, std::span<const Row> rows) {
+void DecoderState::attend_to_text(size_t layer, const Section& section) {
+  const std::span<const Row> rows = section.rows;
   const ptrdiff_t stride = decoder_.layers[layer].self_input.outputs();
   for (ptrdiff_t i = 0; decoder_.folded && i < std::ssize(rows); ++i) {
-    const float* input = residual_ + i * sizes_.width;
+    const float* input = section.residual + i * sizes_.width;
     slots_[rows[i].slot].layers[layer].text.store(0, rows[i].position, input, input);
   }
   for_each_head(std::ssize(rows), [&](ptrdiff_t i, int head) {
@@ -247,33 +315,54 @@ void DecoderState::attend_to_text(size_t layer, std::span<const Row> rows) {
     const KeyValueCache& cache = slot.layers[layer].text;
     const float* queries = projected_ + i * stride;
     if (!decoder_.folded) store(cache, head, row.position, queries + all_heads_);
-    cache.attend(head, {.vector = queries + head * head_width_,
-                        .mask = is_masked_query(row) ? mask_everything_ : slot.pad_mask,
-                        .positions = row.position + 1,
-                        .score_scale = score_scale_,
-                        .weights = text_attention_ + ptrdiff_t{head} * sizes_.positions,
-                        .output = attended_ + i * all_heads_ + head * head_width_});
+    const int first = slot.section_starts[row.position];
+    cache.attend(head,
+                 {.vector = queries + head * head_width_,
+                  .mask = is_masked_query(row) ? mask_everything_ : slot.pad_mask + first,
+                  .positions = row.position + 1 - first,
+                  .score_scale = score_scale_,
+                  .weights = unrecorded_attention_ + head * longest_,
+                  .output = attended_ + i * all_heads_ + head * head_width_},
+                 first);
   });
 }
 
-// Each layer overwrites the attention record, which leaves the last one's.
-void DecoderState::attend_to_image(size_t layer, std::span<const Row> rows) {
-  const ptrdiff_t capacity = config_.memory_cells();
-  for_each_head(std::ssize(rows), [&](ptrdiff_t i, int head) {
-    const Slot& slot = slots_[rows[i].slot];
-    const LayerCaches& caches = slot.layers[layer];
+template <typename SourceOf>
+void DecoderState::attend_across(const Decoder::CrossAttention& attention, const Section& section,
+                                 const PackedMatrix& next, const SourceOf& source_of) {
+  const int count = section.count();
+  if (!decoder_.folded)
+    multiply(attention.query, section.residual, count, projected_, attention.output);
+  for_each_head(count, [&](ptrdiff_t i, int head) {
+    const Source source = source_of(i, head);
     const ptrdiff_t at = i * all_heads_ + head * head_width_;
-    const float* offsets = caches.image_offsets + head * capacity;
-    float* weights = image_attention_ + (i * sizes_.heads + head) * capacity;
-    caches.image.attend(head,
-                        {.vector = decoder_.folded ? residual_ + i * sizes_.width : projected_ + at,
-                         .mask = is_masked_query(rows[i]) ? mask_everything_ : offsets,
-                         .positions = slot.cells,
-                         .score_scale = score_scale_,
-                         .weights = weights,
-                         .output = attended_ + at});
-    std::fill(weights + slot.cells, weights + capacity, 0.0F);
+    source.cache.attend(
+        head, {.vector = decoder_.folded ? section.residual + i * sizes_.width : projected_ + at,
+               .mask = is_masked_query(section.rows[i]) ? mask_everything_ : source.offsets,
+               .positions = source.length,
+               .score_scale = score_scale_,
+               .weights = source.weights.data(),
+               .output = attended_ + at});
+    std::ranges::fill(source.weights.subspan(source.length), 0.0F);
   });
+  decoder_.folded ? sum_heads(count) : multiply(attention.output, attended_, count, update_, next);
+  add_update(section, attention.norm);
+}
+
+// Each layer overwrites its part of the attention record, which leaves the last one's.
+DecoderState::Source DecoderState::cross_source(int layer, const Section& section, ptrdiff_t row,
+                                                ptrdiff_t head) const {
+  const Slot& slot = slots_[section.rows[row].slot];
+  const LayerCaches& caches = slot.layers[layer];
+  float* record = section.records + row * config_.attention_size();
+  if (layer >= sizes_.layers) {
+    record += config_.image_attention_size() + head * sizes_.positions;
+    return {caches.cross, slot.section_starts[section.rows[row].position], mask_nothing_,
+            std::span(record, sizes_.positions)};
+  }
+  const int capacity = config_.memory_cells();
+  return {caches.cross, slot.cells, caches.image_offsets + head * capacity,
+          std::span(record + head * capacity, capacity)};
 }
 
 void DecoderState::sum_heads(int rows) {

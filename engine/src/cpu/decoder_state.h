@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,8 +16,9 @@ class DecoderState {
  public:
   DecoderState(const Context& context, const Decoder& decoder, const Config& config);
 
-  // As Session::encode, from the image network's output [cells, width].
+  // As Session::store_view and store_tags.
   void add_view(int slot, int view, const float* memory);
+  void add_tags(int slot, const float* memory);
 
   // As Session's.
   std::span<const Prediction> forward(std::span<const Row> rows, Exact exact);
@@ -25,14 +27,34 @@ class DecoderState {
  private:
   struct LayerCaches {
     KeyValueCache text;
-    KeyValueCache image;
+    KeyValueCache cross;  // of the views, or in an impression layer, of the findings
+    std::optional<KeyValueCache> tags;
     float* image_offsets;  // [heads, views, cells], added to the scores; zero unless folded
   };
 
   struct Slot {
     std::vector<LayerCaches> layers;
-    float* pad_mask = nullptr;  // for each position
-    int cells = 0;              // of the views that its study has
+    float* pad_mask = nullptr;      // for each position
+    int* section_starts = nullptr;  // for each position: 0, or where its impression began
+    int cells = 0;                  // of the views that its study has
+  };
+
+  // The rows of a pass that run the same layers.
+  struct Section {
+    std::span<const Row> rows;
+    Range layers;
+    float* residual;
+    float* records;  // of attention
+
+    int count() const { return static_cast<int>(rows.size()); }
+  };
+
+  // What one head of one row attends to, beside the text.
+  struct Source {
+    const KeyValueCache& cache;
+    int length;
+    const float* offsets;
+    std::span<float> weights;  // out, with zeros beyond `length`
   };
 
   Slot& allocated(int slot);
@@ -47,9 +69,15 @@ class DecoderState {
   // Threads end by fetching the start of their share of `next`.
   void multiply(const PackedMatrix& matrix, const float* input, int rows, float* output,
                 const PackedMatrix& next, float negative_slope = kNoActivation);
-  void add_update(int rows, const ScaleShift& norm);
-  void attend_to_text(size_t layer, std::span<const Row> rows);
-  void attend_to_image(size_t layer, std::span<const Row> rows);
+  void add_update(const Section& section, const ScaleShift& norm);
+  int note_input(const Row& row);
+  void run_layers(const Section& section);
+  void keep_findings(const Section& findings);
+  void attend_to_text(size_t layer, const Section& section);
+  template <typename SourceOf>
+  void attend_across(const Decoder::CrossAttention& attention, const Section& section,
+                     const PackedMatrix& next, const SourceOf& source_of);
+  Source cross_source(int layer, const Section& section, ptrdiff_t row, ptrdiff_t head) const;
   void sum_heads(int rows);
   void score_leaders(const Shortlist& shortlist, int rows);
   bool is_masked_query(const Row& row) const;
@@ -61,6 +89,7 @@ class DecoderState {
   const ptrdiff_t head_width_;  // the model's own width where folded
   const ptrdiff_t all_heads_;
   const float score_scale_;
+  const ptrdiff_t longest_;  // of anything that is attended to
   Arena arena_{Arena::Pages::kSmall};
   std::array<Slot, kMaxSlots> slots_;
   std::array<Prediction, kMaxRows> predictions_{};
@@ -72,12 +101,13 @@ class DecoderState {
   float* projected_;  // queries, keys and values, or the feed-forward's hidden values
   float* attended_;
   float* logits_;
-  float* image_attention_;
+  float* records_;
   int16_t* quantized_;
   int8_t* bytes_;
   float* quantized_scales_;
 
-  float* text_attention_;  // [heads, positions]
+  float* unrecorded_attention_;  // [heads, longest_]
+  float* mask_nothing_;
   float* mask_everything_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "base/range.h"
@@ -8,7 +9,7 @@
 
 namespace ratchet::cpu {
 
-// A row-major fp32 matrix that owns its values, for rearranging weights at load.
+// A row-major fp32 matrix that owns its values, for work that is not done for each token.
 class DenseMatrix {
  public:
   DenseMatrix(int rows, int columns)
@@ -22,6 +23,8 @@ class DenseMatrix {
   int columns() const { return columns_; }
   float* row(ptrdiff_t index) { return values_.data() + index * columns_; }
   const float* row(ptrdiff_t index) const { return values_.data() + index * columns_; }
+  std::span<float> values() { return values_; }
+  std::span<const float> values() const { return values_; }
 
   // Some of the rows, as columns.
   DenseMatrix transposed(Range rows) const;

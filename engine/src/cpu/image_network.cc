@@ -4,6 +4,8 @@
 #include <limits>
 #include <numeric>
 
+#include "cpu/dense_matrix.h"
+
 namespace ratchet::cpu {
 namespace {
 
@@ -13,7 +15,7 @@ constexpr int kWindowsPerBatch = 54;
 
 // The extra cache line keeps rows of a power-of-two length out of one cache set.
 ptrdiff_t window_stride(const ImageStep& step) {
-  return (step.window_size() / 16 + 1) * ptrdiff_t{16};
+  return (step.matrix_inputs() / 16 + 1) * ptrdiff_t{16};
 }
 
 // The part of one output's window, along one axis, that is not padding.
@@ -38,64 +40,100 @@ void add_scaled(const float* values, float scale, int count, float* out) {
   for (int i = 0; i < count; ++i) out[i] += values[i] * scale;
 }
 
+// A buffer takes the memory of one that is no longer needed, so that a network stays in the cache.
+std::vector<float*> allocate_buffers(const EncoderConfig& config, Arena& arena) {
+  const size_t count = config.buffers.size();
+  std::vector<size_t> last_use(count);
+  for (size_t index = 0; index < config.steps.size(); ++index) {
+    last_use[config.steps[index].source] = index;
+    last_use[config.steps[index].target] = config.steps.size();  // an output, unless it is read
+  }
+
+  struct Block {
+    size_t size;
+    size_t last_use;
+  };
+  std::vector<Block> blocks{{config.buffers[0].size(), last_use[0]}};
+  std::vector<std::optional<size_t>> block_of(count);
+  block_of[0] = 0;
+  for (size_t index = 0; index < config.steps.size(); ++index) {
+    const int target = config.steps[index].target;
+    if (block_of[target]) continue;
+    auto block = std::ranges::find_if(blocks, [&](const Block& b) { return b.last_use < index; });
+    if (block == blocks.end()) block = blocks.insert(block, Block{});
+    *block = {std::max(block->size, config.buffers[target].size()), last_use[target]};
+    block_of[target] = block - blocks.begin();
+  }
+
+  std::vector<float*> memory(blocks.size());
+  std::ranges::transform(blocks, memory.begin(),
+                         [&](const Block& b) { return arena.allocate<float>(b.size); });
+  std::vector<float*> buffers(count);
+  std::ranges::transform(block_of, buffers.begin(),
+                         [&](auto block) { return block ? memory[*block] : nullptr; });
+  return buffers;
+}
+
 }  // namespace
 
 ImageNetwork::ImageNetwork(const Context& context, const EncoderConfig& config,
-                           const ModelFile& file, Precision precision, Arena& arena)
+                           std::span<const ImageStepWeights> weights, Precision precision,
+                           Arena& arena)
     : context_(context), config_(config) {
+  const Precision width = at_least_fp16(precision);
   for (const ImageStep& step : config.steps) {
-    const ImageStepWeights& weights = file.weights.encoder[layers_.size()];
+    const auto& [preactivation, depthwise, convolution] = weights[layers_.size()];
     Layer& layer = layers_.emplace_back();
     layer.step = step;
     layer.source = config.buffers[step.source];
     layer.target = config.buffers[step.target];
-    layer.preactivation = copy_to(arena, weights.preactivation);
-    if (step.op != ImageOp::kConvolution) continue;
-
-    const Precision width = precision == Precision::kFp32 ? precision : Precision::kFp16;
+    layer.preactivation = copy_to(arena, preactivation);
+    if (step.op == ImageOp::kSeparableConvolution) {
+      const DenseMatrix filters = DenseMatrix::rounded(depthwise, width);
+      layer.depthwise = arena.copy(filters.transposed({0, filters.rows()}).values());
+    }
     if (WinogradConvolution::suits(step, layer.target)) {
-      layer.winograd.emplace(context.kernels, weights.convolution, width, arena);
-    } else {
-      layer.matrix = PackedMatrix(context.kernels, {weights.convolution}, width, arena);
+      layer.winograd.emplace(context.kernels, convolution, width, arena);
+    } else if (!step.is_pooling()) {
+      layer.matrix = PackedMatrix(context.kernels, {convolution}, width, arena);
     }
   }
-  file.container.file().release_pages();
 }
 
-ImageNetwork::State ImageNetwork::new_state(Arena& arena) const {
-  State state;
-  for (const BufferShape& shape : config_.buffers) {
-    state.buffers.push_back(arena.allocate<float>(shape.size()));
-  }
+ImageNetwork::State ImageNetwork::new_state(Arena& arena, int threads) const {
+  State state{allocate_buffers(config_, arena), {}};
   size_t largest = 0;
   for (const Layer& layer : layers_) {
     largest =
         std::max<size_t>(largest, layer.winograd ? layer.winograd->scratch_size()
                                                  : kWindowsPerBatch * window_stride(layer.step));
   }
-  for (int slice = 0; slice < context_.pool.size(); ++slice) {
+  for (int slice = 0; slice < threads; ++slice) {
     state.scratch.push_back(arena.allocate<float>(largest));
   }
   return state;
 }
 
-const float* ImageNetwork::run(std::span<const float> pixels, State& state) const {
+std::span<const float> ImageNetwork::run(std::span<const float> pixels, const State& state) const {
   std::ranges::copy(pixels, state.buffers[0]);
   for (const Layer& layer : layers_) {
-    context_.pool.run([&](Slice slice) {
-      const ImageStep& step = layer.step;
-      if (layer.winograd) {
-        layer.winograd->run(step, {state.buffers[step.source], layer.source},
-                            {state.buffers[step.target], layer.target}, state.scratch[slice.index],
-                            slice);
-      } else if (step.op == ImageOp::kConvolution) {
-        convolve(layer, state, slice);
-      } else {
-        pool(layer, state, slice);
-      }
-    });
+    const auto job = [&](Slice slice) { run_layer(layer, state, slice); };
+    state.scratch.size() == 1 ? job({0, 1}) : context_.pool.run(job);
   }
-  return state.buffers[layers_.back().step.target];
+  return {state.buffers[layers_.back().step.target], config_.output().size()};
+}
+
+void ImageNetwork::run_layer(const Layer& layer, const State& state, Slice slice) const {
+  const ImageStep& step = layer.step;
+  if (layer.winograd) {
+    layer.winograd->run(step, {state.buffers[step.source], layer.source},
+                        {state.buffers[step.target], layer.target}, state.scratch[slice.index],
+                        slice);
+  } else if (step.is_pooling()) {
+    pool(layer, state, slice);
+  } else {
+    convolve(layer, state, slice);
+  }
 }
 
 void ImageNetwork::read_pixel(const Layer& layer, const float* pixel, float* out) const {
@@ -130,6 +168,31 @@ void ImageNetwork::gather_window(const Layer& layer, const float* source, int pi
   }
 }
 
+void ImageNetwork::filter_depthwise(const Layer& layer, const float* source, Range pixels,
+                                    float* out) const {
+  const BufferShape& shape = layer.source;
+  const ptrdiff_t stride = window_stride(layer.step);
+  for (int pixel = pixels.begin; pixel < pixels.end;) {
+    const int y = pixel / shape.columns;
+    const int x = pixel % shape.columns;
+    const int count = std::min(shape.columns - x, pixels.end - pixel);
+    const Range rows = Reach(layer.step, y, shape.rows).taps;
+    context_.kernels.filter_depthwise({.centre = pixel_at(source, shape, y, x),
+                                       .stride = shape.channels,
+                                       .row_stride = ptrdiff_t{shape.columns} * shape.channels,
+                                       .channels = layer.step.in_channels,
+                                       .pixels = count,
+                                       .first_row = rows.begin,
+                                       .end_row = rows.end,
+                                       .has_left = x > 0,
+                                       .has_right = x + count < shape.columns,
+                                       .weights = layer.depthwise,
+                                       .output = out + (pixel - pixels.begin) * stride,
+                                       .output_stride = stride});
+    pixel += count;
+  }
+}
+
 void ImageNetwork::convolve(const Layer& layer, const State& state, Slice slice) const {
   // On a small grid the weights outweigh the pixels, so threads split the outputs instead.
   const bool few_pixels = layer.target.pixels() <= kWindowsPerBatch * slice.count / 2;
@@ -143,8 +206,11 @@ void ImageNetwork::convolve(const Layer& layer, const State& state, Slice slice)
   float* windows = state.scratch[slice.index];
   for (int first = pixels.begin; first < pixels.end; first += kWindowsPerBatch) {
     const int count = std::min(kWindowsPerBatch, pixels.end - first);
-    for (int i = 0; i < count; ++i) {
-      gather_window(layer, state.buffers[step.source], first + i, windows + i * stride);
+    const float* source = state.buffers[step.source];
+    if (step.op == ImageOp::kSeparableConvolution) {
+      filter_depthwise(layer, source, {first, first + count}, windows);
+    } else {
+      for (int i = 0; i < count; ++i) gather_window(layer, source, first + i, windows + i * stride);
     }
     float* out = state.buffers[step.target] + first * target_stride + step.first_channel;
     layer.matrix.multiply({windows, stride, count},
@@ -157,20 +223,27 @@ void ImageNetwork::pool(const Layer& layer, const State& state, Slice slice) con
   const bool is_max = step.op == ImageOp::kMaxPool;
   const float share = 1 / static_cast<float>(step.kernel * step.kernel);
   const int channels = step.in_channels;
-  float* tap = state.scratch[slice.index];
+  float* pooled = state.scratch[slice.index];
+  float* activated = pooled + channels;
   const Range pixels = slice.of(layer.target.pixels());
   for (int pixel = pixels.begin; pixel < pixels.end; ++pixel) {
     float* out =
         state.buffers[step.target] + ptrdiff_t{pixel} * layer.target.channels + step.first_channel;
-    std::fill_n(out, channels, is_max ? -std::numeric_limits<float>::infinity() : 0.0F);
+    float* result = step.add ? pooled : out;
+    std::fill_n(result, channels, is_max ? -std::numeric_limits<float>::infinity() : 0.0F);
     const Reach ys(step, pixel / layer.target.columns, layer.source.rows);
     const Reach xs(step, pixel % layer.target.columns, layer.source.columns);
     for (int y = ys.origin + ys.taps.begin; y < ys.origin + ys.taps.end; ++y) {
       for (int x = xs.origin + xs.taps.begin; x < xs.origin + xs.taps.end; ++x) {
-        read_pixel(layer, pixel_at(state.buffers[step.source], layer.source, y, x), tap);
-        is_max ? keep_larger(tap, channels, out) : add_scaled(tap, share, channels, out);
+        const float* tap = pixel_at(state.buffers[step.source], layer.source, y, x);
+        if (step.preactivation) {
+          read_pixel(layer, tap, activated);
+          tap = activated;
+        }
+        is_max ? keep_larger(tap, channels, result) : add_scaled(tap, share, channels, result);
       }
     }
+    if (step.add) add_scaled(pooled, 1, channels, out);
   }
 }
 

@@ -7,7 +7,7 @@
 #include "cpu/context.h"
 #include "cpu/packed_matrix.h"
 #include "cpu/winograd.h"
-#include "model/model_file.h"
+#include "model/weights.h"
 
 namespace ratchet::cpu {
 
@@ -19,13 +19,15 @@ class ImageNetwork {
     std::vector<float*> scratch;  // one for each slice of a job
   };
 
-  ImageNetwork(const Context& context, const EncoderConfig& config, const ModelFile& file,
-               Precision precision, Arena& arena);
+  ImageNetwork(const Context& context, const EncoderConfig& config,
+               std::span<const ImageStepWeights> weights, Precision precision, Arena& arena);
 
-  State new_state(Arena& arena) const;
+  // For all of the context's threads, or for 1: the one that calls `run`.
+  State new_state(Arena& arena, int threads) const;
 
-  // Returns the last step's output, [cells, channels], which lives in `state`.
-  const float* run(std::span<const float> pixels, State& state) const;
+  // Returns the last step's output, [cells, channels], which lives in `state`. So do the buffers
+  // that no step reads; the others share their memory.
+  std::span<const float> run(std::span<const float> pixels, const State& state) const;
 
  private:
   struct Layer {
@@ -33,12 +35,15 @@ class ImageNetwork {
     BufferShape source;
     BufferShape target;
     ScaleShift preactivation;
-    PackedMatrix matrix;  // a convolution has one of these two
+    const float* depthwise;  // [3, 3, channels]
+    PackedMatrix matrix;     // a convolution has one of these two
     std::optional<WinogradConvolution> winograd;
   };
 
   void read_pixel(const Layer& layer, const float* pixel, float* out) const;
   void gather_window(const Layer& layer, const float* source, int pixel, float* out) const;
+  void filter_depthwise(const Layer& layer, const float* source, Range pixels, float* out) const;
+  void run_layer(const Layer& layer, const State& state, Slice slice) const;
   void convolve(const Layer& layer, const State& state, Slice slice) const;
   void pool(const Layer& layer, const State& state, Slice slice) const;
 

@@ -34,18 +34,19 @@ void KeyValueCache::write(const Vectors& to, ptrdiff_t index, const float* vecto
 }
 
 template <typename Element>
-CachedHead<Element> KeyValueCache::cached(int head) const {
-  return {.keys = at<Element>(keys_, first_of(head)),
-          .values = at<Element>(values_, first_of(head)),
-          .key_scales = keys_.scales + first_of(head),
-          .value_scales = values_.scales + first_of(head),
+CachedHead<Element> KeyValueCache::cached(int head, int first) const {
+  const ptrdiff_t start = first_of(head) + first;
+  return {.keys = at<Element>(keys_, start),
+          .values = at<Element>(values_, start),
+          .key_scales = keys_.scales + start,
+          .value_scales = values_.scales + start,
           .upcoming = at<Element>(keys_, first_of(std::min(head + 1, layout_.heads - 1))),
           .width = layout_.width};
 }
 
-void KeyValueCache::attend(int head, const Query& query) const {
-  layout_.narrow ? kernels_->attend_int16(query, cached<int16_t>(head))
-                 : kernels_->attend_fp32(query, cached<float>(head));
+void KeyValueCache::attend(int head, const Query& query, int first) const {
+  layout_.narrow ? kernels_->attend_int16(query, cached<int16_t>(head, first))
+                 : kernels_->attend_fp32(query, cached<float>(head, first));
 }
 
 void KeyValueCache::copy_from(const KeyValueCache& other, Range positions) const {

@@ -22,7 +22,8 @@ class KeyValueCache {
   KeyValueCache(const Kernels& kernels, const Layout& layout, Arena& arena);
 
   void store(int head, ptrdiff_t position, const float* key, const float* value) const;
-  void attend(int head, const Query& query) const;
+  // To the query's number of positions, from `first` on.
+  void attend(int head, const Query& query, int first = 0) const;
   void copy_from(const KeyValueCache& other, Range positions) const;
 
  private:
@@ -42,7 +43,7 @@ class KeyValueCache {
   }
 
   template <typename Element>
-  CachedHead<Element> cached(int head) const;
+  CachedHead<Element> cached(int head, int first) const;
   void write(const Vectors& to, ptrdiff_t index, const float* vector) const;
 
   const Kernels* kernels_;

@@ -50,8 +50,8 @@ auto square_of(const WinogradConvolution::Buffer& buffer, int top, int left, Val
 }  // namespace
 
 bool WinogradConvolution::suits(const ImageStep& step, const BufferShape& target) {
-  return step.kernel == kTaps && step.stride == 1 && !step.preactivation &&
-         target.pixels() >= kLeastPixels;
+  return step.op == ImageOp::kConvolution && step.kernel == kTaps && step.stride == 1 &&
+         !step.preactivation && target.pixels() >= kLeastPixels;
 }
 
 WinogradConvolution::WinogradConvolution(const Kernels& kernels, const Linear& convolution,

@@ -28,8 +28,8 @@ Decoder::Decoder(const Config& config, const Weights& weights, DeviceWeights& de
     layers_.push_back(
         {attention(std::array{layer.self.query, layer.self.key, layer.self.value}, layer.self),
          attention({&layer.cross.query, 1}, layer.cross),
-         {device.panels({&layer.ffn_up, 1}, kProjectionSide),
-          device.panels({&layer.ffn_down, 1}, kProjectionSide), device.affine(layer.ffn_norm)}});
+         {device.panels({&layer.ffn.up, 1}, kProjectionSide),
+          device.panels({&layer.ffn.down, 1}, kProjectionSide), device.affine(layer.ffn.norm)}});
   }
 }
 

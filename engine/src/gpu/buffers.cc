@@ -48,7 +48,7 @@ Buffers::Cache Buffers::new_cache(int length) const {
 
 std::vector<Binding> Buffers::encoder_bindings() const {
   const DecoderConfig& decoder = config_.decoder;
-  const int side = config_.preprocessing.size;
+  const int side = config_.preprocessing.rows;
   return {binding("images", pixels_.device(), "float32", {1, 1, side, side}),
           binding("image_cache", encoded_.get(), cache_type(),
                   {1, cache_tensors(), decoder.heads, config_.cells(), decoder.head_width})};

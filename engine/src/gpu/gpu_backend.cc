@@ -277,6 +277,12 @@ class GpuSession final : public Session {
     pipeline_->encode(slot, view, pixels);
   }
 
+  // make_backend() refuses the models that need these.
+  std::span<const float> features(std::span<const float> /*pixels*/) override { return {}; }
+  std::span<const float> embed_patches(std::span<const float> /*patches*/) override { return {}; }
+  void store_view(int /*slot*/, int /*view*/, std::span<const float> /*memory*/) override {}
+  void store_tags(int /*slot*/, std::span<const float> /*memory*/) override {}
+
   std::span<const Prediction> forward(std::span<const Row> rows, Exact /*exact*/) override {
     const DeviceScope scope(pipeline_.device());
     return pipeline_->forward(rows);
@@ -331,6 +337,7 @@ class GpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_backend(Config config, Precision precision, int device,
                                       const std::function<std::unique_ptr<Networks>()>& load) {
+  if (config.hierarchy) fail<BackendError>("a hierarchical model needs backend 'cpu'.");
   if (precision == Precision::kInt8) {
     fail<BackendError>("a GPU runs fp16 or fp32, not int8. Choose one, or use backend 'cpu'.");
   }

@@ -7,13 +7,16 @@
 namespace ratchet {
 namespace {
 
+int image_pixel(const AxisPlacement& axis, double in_frame) {
+  const double share = std::clamp((in_frame - axis.start) / axis.length, 0.0, 1.0);
+  return axis.skipped + static_cast<int>(std::lround(share * axis.extent));
+}
+
 // The image pixel at which each of `cells` cells begins, and at which the last one ends.
 std::vector<int> cell_edges(const AxisPlacement& axis, int cells, int size) {
   std::vector<int> edges(cells + 1);
-  for (int i = 0; i <= cells; ++i) {
-    const double share = (static_cast<double>(i) * size / cells - axis.start) / axis.length;
-    edges[i] = static_cast<int>(std::lround(std::clamp(share, 0.0, 1.0) * axis.extent));
-  }
+  for (int i = 0; i <= cells; ++i)
+    edges[i] = image_pixel(axis, static_cast<double>(i) * size / cells);
   return edges;
 }
 
@@ -24,16 +27,21 @@ bool touch(const Box& a, const Box& b) {
 }  // namespace
 
 GridBounds grid_bounds(const NetworkInput& input) {
-  const auto pixel = [](const AxisPlacement& axis, int in_square) {
-    return (in_square - axis.start) / axis.length * axis.extent;
+  const auto pixel = [](const AxisPlacement& axis, int in_frame) {
+    return axis.skipped + (in_frame - axis.start) / axis.length * axis.extent;
   };
-  return {pixel(input.horizontal, 0), pixel(input.vertical, 0), pixel(input.horizontal, input.size),
-          pixel(input.vertical, input.size)};
+  return {pixel(input.horizontal, 0), pixel(input.vertical, 0),
+          pixel(input.horizontal, input.columns), pixel(input.vertical, input.rows)};
+}
+
+Box in_image(const Box& box, const NetworkInput& input) {
+  return {image_pixel(input.horizontal, box.left), image_pixel(input.vertical, box.top),
+          image_pixel(input.horizontal, box.right), image_pixel(input.vertical, box.bottom)};
 }
 
 BoxFinder::BoxFinder(const BufferShape& grid, const NetworkInput& input) {
-  const std::vector<int> ys = cell_edges(input.vertical, grid.rows, input.size);
-  const std::vector<int> xs = cell_edges(input.horizontal, grid.columns, input.size);
+  const std::vector<int> ys = cell_edges(input.vertical, grid.rows, input.rows);
+  const std::vector<int> xs = cell_edges(input.horizontal, grid.columns, input.columns);
   for (int index = 0; index < grid.pixels(); ++index) {
     const int row = index / grid.columns;
     const int column = index % grid.columns;

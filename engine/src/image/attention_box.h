@@ -8,15 +8,7 @@
 
 namespace ratchet {
 
-// In the pixels of the image as given. `right` and `bottom` are exclusive.
-struct Box {
-  int left;
-  int top;
-  int right;
-  int bottom;
-};
-
-// Where the attention grid lies, in the same pixels. It overhangs an image that was padded.
+// Where the attention grid lies, in the image's pixels. It overhangs an image that was padded.
 struct GridBounds {
   double left;
   double top;
@@ -25,6 +17,9 @@ struct GridBounds {
 };
 
 GridBounds grid_bounds(const NetworkInput& input);
+
+// The part of the image that lies under a box of the network's input. It is empty over padding.
+Box in_image(const Box& box, const NetworkInput& input);
 
 // Turns the attention maps of one image into boxes.
 class BoxFinder {

@@ -29,7 +29,7 @@ Grid coarse_copy(const NetworkInput& input) {
       const Range xs = cell_range(input.horizontal, column);
       float sum = 0;
       for (int y = ys.begin; y < ys.end; ++y) {
-        for (int x = xs.begin; x < xs.end; ++x) sum += input.pixels[y * input.size + x];
+        for (int x = xs.begin; x < xs.end; ++x) sum += input.pixels[y * input.columns + x];
       }
       grid[row][column] = sum / static_cast<float>((ys.end - ys.begin) * (xs.end - xs.begin));
     }

@@ -13,7 +13,7 @@ namespace {
 float* output_row(NetworkInput& input, int row) {
   const int top = static_cast<int>(input.vertical.start);
   const int left = static_cast<int>(input.horizontal.start);
-  return &input.pixels[static_cast<size_t>(top + row) * input.size + left];
+  return &input.pixels[static_cast<size_t>(top + row) * input.columns + left];
 }
 
 // TensorFlow's resize_with_pad, in float32. Its rounding leaves some long sides one pixel short.
@@ -65,16 +65,16 @@ AxisPlacement fit_padded(int extent, int longest, int size) {
 
 void resize_nearest(const Image& image, NetworkInput& input) {
   const int longest = std::max(image.rows, image.columns);
-  const double step = 1 / (static_cast<double>(input.size) / longest);
+  const double step = 1 / (static_cast<double>(input.rows) / longest);
   const auto source = [&](int index, int extent) {
     return std::min(static_cast<int>(index * step), longest - 1) - lines_before(extent, longest);
   };
-  for (int row = 0; row < input.size; ++row) {
+  for (int row = 0; row < input.rows; ++row) {
     const int y = source(row, image.rows);
     if (y < 0 || y >= image.rows) continue;
-    for (int column = 0; column < input.size; ++column) {
+    for (int column = 0; column < input.columns; ++column) {
       const int x = source(column, image.columns);
-      if (0 <= x && x < image.columns) input.pixels[row * input.size + column] = image.row(y)[x];
+      if (0 <= x && x < image.columns) input.pixels[row * input.columns + column] = image.row(y)[x];
     }
   }
 }
@@ -128,16 +128,34 @@ Method method_of(Resize resize) {
 
 NetworkInput preprocess(const Image& image, const Preprocessing& recipe) {
   const Method method = method_of(recipe.resize);
-  const int longest = std::max({image.rows, image.columns, 1});
-  NetworkInput input{.size = recipe.size,
-                     .pixels = std::vector<float>(static_cast<size_t>(recipe.size) * recipe.size),
-                     .vertical = method.fit(image.rows, longest, recipe.size),
-                     .horizontal = method.fit(image.columns, longest, recipe.size)};
+  // The axis that fills the frame sets the scale.
+  const bool is_tall = int64_t{image.rows} * recipe.columns >= int64_t{image.columns} * recipe.rows;
+  const int longest = std::max(is_tall ? image.rows : image.columns, 1);
+  const int size = is_tall ? recipe.rows : recipe.columns;
+  NetworkInput input{
+      .rows = recipe.rows,
+      .columns = recipe.columns,
+      .pixels = std::vector<float>(static_cast<size_t>(recipe.rows) * recipe.columns),
+      .vertical = method.fit(image.rows, longest, size),
+      .horizontal = method.fit(image.columns, longest, size)};
+  if (recipe.rows != recipe.columns) {
+    input.vertical.start = std::floor((recipe.rows - input.vertical.length) / 2);
+    input.horizontal.start = std::floor((recipe.columns - input.horizontal.length) / 2);
+  }
   if (input.vertical.length < 1 || input.horizontal.length < 1) {
     fail<ImageError>("an image of ", image.columns, " x ", image.rows,
                      " pixels is too narrow to be a radiograph.");
   }
   method.resize(image, input);
+  return input;
+}
+
+NetworkInput preprocess_part(const Image& image, const Box& part, const Preprocessing& recipe) {
+  NetworkInput input = preprocess({image.row(part.top) + part.left, part.bottom - part.top,
+                                   part.right - part.left, image.stride},
+                                  recipe);
+  input.vertical.skipped = part.top;
+  input.horizontal.skipped = part.left;
   return input;
 }
 

@@ -1,4 +1,4 @@
-// From a radiograph of any size to the square that the image network takes.
+// From a radiograph of any size to the frame that the image network takes.
 #pragma once
 
 #include <cstddef>
@@ -13,25 +13,37 @@ struct Image {
   const float* pixels;
   int rows;
   int columns;
+  int stride = columns;
 
-  const float* row(int index) const { return pixels + static_cast<size_t>(index) * columns; }
+  const float* row(int index) const { return pixels + static_cast<size_t>(index) * stride; }
 };
 
-// Where one axis of the image lies in the square: its `extent` pixels cover [start, start+length).
+// In the pixels of the image as given. `right` and `bottom` are exclusive.
+struct Box {
+  int left;
+  int top;
+  int right;
+  int bottom;
+};
+
+// Where one axis of the image lies in the frame: `extent` pixels cover [start, start + length).
 struct AxisPlacement {
   int extent;
   double start;
   double length;
+  int skipped = 0;  // the image's pixels before those, which a crop has cut off
 };
 
 struct NetworkInput {
-  int size;
-  std::vector<float> pixels;  // [size, size]
+  int rows;
+  int columns;
+  std::vector<float> pixels;
   AxisPlacement vertical;
   AxisPlacement horizontal;
 };
 
-// Throws ImageError for an image that would leave nothing in the square.
+// Both throw ImageError for an image that would leave nothing in the frame.
 NetworkInput preprocess(const Image& image, const Preprocessing& recipe);
+NetworkInput preprocess_part(const Image& image, const Box& part, const Preprocessing& recipe);
 
 }  // namespace ratchet

@@ -1,5 +1,6 @@
 #include "model/model_file.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <utility>
@@ -13,6 +14,14 @@ namespace {
 
 constexpr size_t kMaxTokenBytes = 1024;
 
+double windows_of(const EncoderConfig& network) {
+  double values = 0;
+  for (const ImageStep& step : network.steps) {
+    values += 1.0 * network.buffers[step.target].pixels() * step.window_size();
+  }
+  return values;
+}
+
 // A request's time and memory are products of sizes, which a small file can make vast.
 void check_cost(const Config& config) {
   const auto require = [](const char* what, double amount, int power_of_two) {
@@ -20,17 +29,24 @@ void check_cost(const Config& config) {
     fail<ModelError>("its ", what, " would take ", amount, " values, above the limit of 2^",
                      power_of_two, ". Use a smaller image size or network.");
   };
-  double windows = 0;
-  for (const ImageStep& step : config.encoder.steps) {
-    windows += 1.0 * config.encoder.buffers[step.target].pixels() * step.window_size();
-  }
   const DecoderConfig& decoder = config.decoder;
-  const auto attention = static_cast<double>(config.attention_size());
-  const double keys = decoder.positions + attention / decoder.heads;
+  require("attention grid", config.cells(), 14);  // first, since more could overflow below
+  double windows = windows_of(config.encoder);
+  if (config.hierarchy) {
+    windows += windows_of(config.hierarchy->lungs.network) +
+               kPatches * windows_of(config.hierarchy->patches);
+    const double widest = std::max({3 * decoder.attention_width(), decoder.ffn_width, decoder.width,
+                                    config.encoder.output().channels});
+    require("data encoder", config.memory_cells() * widest, 27);
+    require("attention among cells",
+            1.0 * config.memory_cells() * config.cells() * decoder.attention_width(), 33);
+  }
+  const double keys =
+      (1.0 * decoder.positions + config.memory_cells() + config.memory_tags()) * decoder.layers +
+      2.0 * decoder.positions * decoder.impression_layers;
   require("image steps' windows", windows, 33);
-  require("attention grid", config.cells(), 14);
-  require("attention record", attention * decoder.positions, 27);
-  require("key/value cache", 2 * keys * decoder.layers * decoder.attention_width(), 29);
+  require("attention record", static_cast<double>(config.attention_size()) * decoder.positions, 27);
+  require("key/value cache", 2 * keys * decoder.attention_width(), 29);
 }
 
 Vocabulary parse_vocabulary(const std::string& tokenizer_json, int size) {

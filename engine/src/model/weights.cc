@@ -64,13 +64,56 @@ class Binder {
     return {floats(name + ".scale", {size}), floats(name + ".shift", {size})};
   }
 
-  AttentionWeights attention(const std::string& name, const DecoderConfig& decoder) {
-    const int inner = decoder.attention_width();
-    return {.query = linear(name + ".query", inner, decoder.width),
-            .key = linear(name + ".key", inner, decoder.width),
-            .value = linear(name + ".value", inner, decoder.width),
-            .output = linear(name + ".output", decoder.width, inner),
-            .norm = scale_shift(name + ".norm", decoder.width)};
+  std::vector<ImageStepWeights> image_network(const EncoderConfig& network) {
+    std::vector<ImageStepWeights> weights;
+    for (const ImageStep& step : network.steps) {
+      ImageStepWeights& bound = weights.emplace_back();
+      if (step.preactivation) {
+        bound.preactivation = scale_shift(step.name + ".preactivation", step.in_channels);
+      }
+      if (step.op == ImageOp::kSeparableConvolution) {
+        bound.depthwise = matrix(step.name + ".depthwise", step.in_channels, 9);
+      }
+      if (!step.is_pooling()) {
+        bound.convolution = linear(step.name, step.out_channels, step.matrix_inputs());
+      }
+    }
+    return weights;
+  }
+
+  AttentionWeights bare_attention(const std::string& name, int inputs, int inner, int outputs) {
+    return {.query = linear(name + ".query", inner, inputs),
+            .key = linear(name + ".key", inner, inputs),
+            .value = linear(name + ".value", inner, inputs),
+            .output = linear(name + ".output", outputs, inner),
+            .norm = {}};
+  }
+
+  AttentionWeights attention(const std::string& name, const DecoderConfig& sizes) {
+    AttentionWeights weights =
+        bare_attention(name, sizes.width, sizes.attention_width(), sizes.width);
+    weights.norm = scale_shift(name + ".norm", sizes.width);
+    return weights;
+  }
+
+  FeedForwardWeights feed_forward(const std::string& name, const DecoderConfig& sizes) {
+    return {.up = linear(name + ".up", sizes.ffn_width, sizes.width),
+            .down = linear(name + ".down", sizes.width, sizes.ffn_width),
+            .norm = scale_shift(name + ".norm", sizes.width)};
+  }
+
+  std::vector<DecoderLayerWeights> layers(const std::string& prefix, int count,
+                                          const DecoderConfig& sizes, bool read_tags) {
+    std::vector<DecoderLayerWeights> weights;
+    for (int layer = 0; layer < count; ++layer) {
+      const std::string name = concat(prefix, layer);
+      weights.push_back(
+          {.self = attention(name + ".self", sizes),
+           .cross = attention(name + ".cross", sizes),
+           .tags = read_tags ? std::optional(attention(name + ".tags", sizes)) : std::nullopt,
+           .ffn = feed_forward(name + ".ffn", sizes)});
+    }
+    return weights;
   }
 
   // A spare tensor means that the config describes a smaller network than was trained.
@@ -98,6 +141,34 @@ class Binder {
   const std::map<std::string, Tensor>& tensors_;
   std::set<const Tensor*> taken_;
 };
+
+HierarchyWeights bind_hierarchy(Binder& bind, const Config& config, const HierarchyConfig& sizes) {
+  const DecoderConfig& text = config.decoder;
+  const TaggerConfig& tagger = sizes.tagger;
+  const int channels = config.encoder.output().channels;
+  const int embedding = sizes.patches.output().channels;
+  const int hidden = sizes.abnormality_width;
+  const auto tags = static_cast<int>(tagger.tags.size());
+  return {
+      .lungs = bind.image_network(sizes.lungs.network),
+      .anchors = bind.floats("lungs.anchors", {sizes.lungs.anchors(), 4}),
+      .patches = bind.image_network(sizes.patches),
+      .abnormality = {.near = bind.linear("abnormality.near", hidden, 9 * embedding),
+                      .whole = bind.linear("abnormality.whole", hidden, kPatches * hidden),
+                      .output = bind.linear("abnormality.output", 1, hidden),
+                      .patch = bind.linear("abnormality.patch", 1, embedding)},
+      .tagger = {.attention = bind.bare_attention("tagger.attention", channels,
+                                                  tagger.heads * tagger.head_width, tagger.width),
+                 .output = bind.linear("tagger.output", tags, tagger.width),
+                 .thresholds = bind.floats("tagger.thresholds", {tags})},
+      .data_encoder = {.projection = bind.linear("data_encoder.projection", text.width, channels),
+                       .cells = bind.attention("data_encoder.cells", text),
+                       .views = bind.attention("data_encoder.views", text),
+                       .ffn = bind.feed_forward("data_encoder.ffn", text)},
+      .tag_encoder = {.embedding = bind.matrix("tag_encoder.embedding", tags + 1, text.width),
+                      .attention = bind.attention("tag_encoder.attention", text),
+                      .ffn = bind.feed_forward("tag_encoder.ffn", text)}};
+}
 
 }  // namespace
 
@@ -151,29 +222,15 @@ float Matrix::read_row(int row, std::span<int8_t> out, std::span<float> scratch)
 Weights bind_weights(const Container& container, const Config& config) {
   Binder bind(container);
   Weights weights{};
-  for (const ImageStep& step : config.encoder.steps) {
-    ImageStepWeights& bound = weights.encoder.emplace_back();
-    if (step.preactivation) {
-      bound.preactivation = bind.scale_shift(step.name + ".preactivation", step.in_channels);
-    }
-    if (step.op == ImageOp::kConvolution) {
-      bound.convolution = bind.linear(step.name, step.out_channels, step.window_size());
-    }
-  }
-
+  weights.encoder = bind.image_network(config.encoder);
   const DecoderConfig& decoder = config.decoder;
   weights.embedding = bind.matrix("decoder.embedding", decoder.vocabulary_size, decoder.width);
   weights.positions = bind.floats("decoder.positions", {decoder.positions, decoder.width});
-  for (int layer = 0; layer < decoder.layers; ++layer) {
-    const std::string name = concat("decoder.", layer);
-    weights.layers.push_back(
-        {.self = bind.attention(name + ".self", decoder),
-         .cross = bind.attention(name + ".cross", decoder),
-         .ffn_up = bind.linear(name + ".ffn.up", decoder.ffn_width, decoder.width),
-         .ffn_down = bind.linear(name + ".ffn.down", decoder.width, decoder.ffn_width),
-         .ffn_norm = bind.scale_shift(name + ".ffn.norm", decoder.width)});
-  }
+  weights.layers = bind.layers("decoder.", decoder.layers, decoder, config.hierarchy.has_value());
+  weights.impression_layers =
+      bind.layers("decoder.impression.", decoder.impression_layers, decoder, false);
   weights.output = bind.linear("decoder.output", decoder.vocabulary_size, decoder.width);
+  if (config.hierarchy) weights.hierarchy = bind_hierarchy(bind, config, *config.hierarchy);
   bind.require_all_taken();
   return weights;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -44,6 +45,7 @@ struct ScaleShift {
 // Each part is set only where the step has it.
 struct ImageStepWeights {
   ScaleShift preactivation;
+  Matrix depthwise;    // [channels, 9]
   Linear convolution;  // a row's values are ordered [kernel row, kernel column, channel]
 };
 
@@ -55,12 +57,41 @@ struct AttentionWeights {
   ScaleShift norm;
 };
 
+struct FeedForwardWeights {
+  Linear up;
+  Linear down;
+  ScaleShift norm;
+};
+
 struct DecoderLayerWeights {
   AttentionWeights self;
-  AttentionWeights cross;
-  Linear ffn_up;
-  Linear ffn_down;
-  ScaleShift ffn_norm;
+  AttentionWeights cross;  // to the views, or in an impression layer, to the findings
+  std::optional<AttentionWeights> tags;
+  FeedForwardWeights ffn;
+};
+
+struct HierarchyWeights {
+  std::vector<ImageStepWeights> lungs;
+  std::span<const float> anchors;  // [anchors, (centre x, centre y, width, height)]
+  std::vector<ImageStepWeights> patches;
+  struct {
+    Linear near, whole, output, patch;
+  } abnormality;
+  struct {
+    AttentionWeights attention;  // without a norm
+    Linear output;
+    std::span<const float> thresholds;
+  } tagger;
+  struct {
+    Linear projection;
+    AttentionWeights cells, views;
+    FeedForwardWeights ffn;
+  } data_encoder;
+  struct {
+    Matrix embedding;  // the last row is "normal"
+    AttentionWeights attention;
+    FeedForwardWeights ffn;
+  } tag_encoder;
 };
 
 struct Weights {
@@ -68,7 +99,9 @@ struct Weights {
   Matrix embedding;
   std::span<const float> positions;
   std::vector<DecoderLayerWeights> layers;
+  std::vector<DecoderLayerWeights> impression_layers;
   Linear output;
+  std::optional<HierarchyWeights> hierarchy;
 };
 
 // Throws ModelError unless the file holds exactly the tensors that the config needs.

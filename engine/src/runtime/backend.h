@@ -18,6 +18,10 @@ inline constexpr int kMaxRows = 16;   // tokens in one pass
 
 // One input token of a pass. It attends to its slot's views and to positions [0, position], and
 // replaces whatever the slot held at `position`. Rows of one slot come in rising position.
+//
+// Where a model has impression layers, the first input that is the impression token, at position
+// `k`, and all after it run those layers. They attend to themselves from `k` on, and to what the
+// other layers made of positions [0, k).
 struct Row {
   int slot;
   int position;
@@ -41,11 +45,22 @@ class Session {
   // View 0 starts a study in the slot. Any others follow in order, before its first pass.
   virtual void encode(int slot, int view, std::span<const float> pixels) = 0;
 
+  // A hierarchical model has these four in place of encode(), and hierarchy/ does the work between
+  // them. A result is valid until the session's next call.
+  // The encoder's output for one view: [cells, channels].
+  virtual std::span<const float> features(std::span<const float> pixels) = 0;
+  // From [kPatches, rows, columns] to [kPatches, embedding width].
+  virtual std::span<const float> embed_patches(std::span<const float> patches) = 0;
+  // As encode(), from the view's memory [cells, width].
+  virtual void store_view(int slot, int view, std::span<const float> memory) = 0;
+  // Projects [top tags, width] to the keys and values of the tags' attention. It follows the views.
+  virtual void store_tags(int slot, std::span<const float> memory) = 0;
+
   // One pass over the decoder's weights, for several studies, several tokens of one, or both.
   virtual std::span<const Prediction> forward(std::span<const Row> rows, Exact exact) = 0;
 
   // Makes slot `to` continue the report in `from`. The two agree before `positions`, and nothing
-  // after them matters. With position 0 come the views.
+  // after them matters. With position 0 come the views and the tags.
   virtual void copy_slot(int from, int to, Range positions) = 0;
 
   // The number of rows up to which a pass is cheap enough to fill with drafts.

@@ -154,7 +154,7 @@ class BeamSearch {
   size_t width_;
 
   std::vector<Node> nodes_;
-  std::vector<float> attention_;            // [nodes, heads, views, cells]
+  std::vector<float> attention_;            // each node's record
   std::vector<Beam> beams_{{kRoot, 0, 0}};  // best first, and in the first slots
   std::vector<Beam> next_;
   std::vector<Candidate> candidates_;

@@ -37,7 +37,11 @@ Generation::Generation(const Model& model, std::vector<PreparedStudy> studies,
     timings_.push_back({.preprocess = study.milliseconds});
   }
   if (options_.beam_size > 1) return;  // the beams need the slots, so studies take turns
-  for (size_t study = 0; study < studies_.size(); ++study) encode(study, static_cast<int>(study));
+  try {
+    for (size_t study = 0; study < studies_.size(); ++study) encode(study, static_cast<int>(study));
+  } catch (const ModelError& error) {
+    fail<ModelError>(model_.path().string(), ": ", error.what());
+  }
 }
 
 std::optional<std::string> Generation::next_text() {
@@ -70,10 +74,7 @@ std::vector<Report> Generation::finish() {
 void Generation::encode(size_t study, int slot) {
   Stopwatch stopwatch;
   sequences_[study].slot = slot;
-  const std::vector<ChosenView>& views = studies_[study].views;
-  for (int view = 0; view < std::ssize(views); ++view) {
-    session_->encode(slot, view, views[view].input.pixels);
-  }
+  sequences_[study].assessment = model_.encode(*session_, slot, studies_[study]);
   timings_[study].encode = stopwatch.lap();
 }
 

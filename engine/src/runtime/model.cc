@@ -25,6 +25,13 @@ int checked_threads(std::optional<int> requested) {
   return threads;
 }
 
+std::unique_ptr<hierarchy::StudyReader> make_reader(const ModelFile& file, const Config& config,
+                                                    Precision precision) {
+  if (!config.hierarchy || !file.weights.hierarchy) return nullptr;
+  return std::make_unique<hierarchy::StudyReader>(
+      config, *config.hierarchy, *file.weights.hierarchy, cpu::select_kernels(), precision);
+}
+
 }  // namespace
 
 Model::Model(const std::filesystem::path& path, const LoadOptions& options) try
@@ -45,6 +52,7 @@ Model::Model(const ModelFile& file, const LoadOptions& options)
           options.precision.value_or(options.accelerator ? Precision::kFp16 : config_.precision)),
       threads_(checked_threads(options.threads)),
       folds_attention_(options.fold_attention && !options.accelerator),
+      reader_(make_reader(file, config_, precision_)),
       backend_(options.accelerator ? options.accelerator->make_backend(file, config_, precision_)
                                    : cpu::make_backend(file, config_,
                                                        {precision_, cpu::select_kernels(), threads_,
@@ -58,6 +66,7 @@ Model::Model(const ModelFile& file, const LoadOptions& options)
   if (!agreement.passed()) {
     fail<BackendError>("the GPU failed its self-test: its logits differ from the CPU's by ",
                        agreement.logit_error, " and its attention by ", agreement.attention_error,
+                       reader_ ? concat(", its image features by ", agreement.feature_error) : "",
                        ", where the limit is ", agreement.limit,
                        ". Try precision fp32, or use backend 'cpu'.");
   }
@@ -79,7 +88,21 @@ Agreement Model::verify(int tokens_per_report) const {
 }
 
 PreparedStudy Model::prepare(std::span<const View> views) const {
-  return prepare_study(views, config_, guard_);
+  try {
+    return prepare_study(views, config_, guard_, reader_ ? &reader_->lungs() : nullptr);
+  } catch (const ModelError& error) {
+    fail<ModelError>(path_.string(), ": ", error.what());
+  }
+}
+
+std::optional<Assessment> Model::encode(Session& session, int slot,
+                                        const PreparedStudy& study) const {
+  std::vector<std::span<const float>> views;
+  views.reserve(study.views.size());
+  for (const ChosenView& view : study.views) views.emplace_back(view.input.pixels);
+  if (reader_) return reader_->read(session, slot, views);
+  for (int view = 0; view < std::ssize(views); ++view) session.encode(slot, view, views[view]);
+  return std::nullopt;
 }
 
 std::vector<float> Model::logits(const PreparedStudy& study, std::span<const int> tokens) const {
@@ -91,9 +114,7 @@ std::vector<float> Model::logits(const PreparedStudy& study, std::span<const int
   vocabulary_.check_ids(tokens);
 
   const SessionPool::Lease session = sessions().acquire(SessionPool::Admission::kWaitForTurn);
-  for (int view = 0; view < std::ssize(study.views); ++view) {
-    session->encode(0, view, study.views[view].input.pixels);
-  }
+  encode(*session, 0, study);
   std::vector<float> logits;
   std::vector<Row> rows;
   for (int position = 0; position < std::ssize(tokens); ++position) {

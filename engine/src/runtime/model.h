@@ -14,6 +14,7 @@
 
 #include "base/per_process.h"
 #include "guard/guard.h"
+#include "hierarchy/study_reader.h"
 #include "model/model_file.h"
 #include "runtime/backend.h"
 #include "runtime/report.h"
@@ -56,6 +57,9 @@ class Model {
   // Chooses, checks and preprocesses the views to read. The images are not needed afterwards.
   PreparedStudy prepare(std::span<const View> views) const;
 
+  // Readies a slot for the study's first token. Only a hierarchical model assesses it on the way.
+  std::optional<Assessment> encode(Session& session, int slot, const PreparedStudy& study) const;
+
   // The raw logits after each of `tokens`, as [tokens, vocabulary]. Include the start token.
   std::vector<float> logits(const PreparedStudy& study, std::span<const int> tokens) const;
 
@@ -79,6 +83,7 @@ class Model {
   Precision precision_;
   int threads_;
   bool folds_attention_;
+  std::unique_ptr<hierarchy::StudyReader> reader_;  // only a hierarchical model has one
   std::unique_ptr<Backend> backend_;
   PerProcess<SessionPool> sessions_;
   std::string execution_;

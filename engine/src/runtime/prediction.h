@@ -16,6 +16,8 @@ struct Prediction {
   std::span<const float> logits;
   LogitSummary summary;
   // The last layer's cross-attention, [heads, views, cells]. It is 0 on views that the study lacks.
+  // With impression layers, theirs follows as [heads, positions], which is 0 beyond the findings.
+  // Only the part of the layers that the row ran has a meaning.
   std::span<const float> attention;
 
   float logprob(int token) const { return logits[token] - summary.log_normalizer; }

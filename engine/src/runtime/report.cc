@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "hierarchy/abnormality.h"
 #include "text/checks.h"
 
 namespace ratchet {
@@ -22,6 +23,34 @@ void add_sections(Report& report, int impression_token) {
   report.impression = trim(join(tokens.subspan(std::min(findings_length + 1, tokens.size()))));
 }
 
+// The impression token is the last that the findings' layers write.
+size_t tokens_that_see_images(const Sequence& sequence, const Config& config) {
+  const std::vector<int>& tokens = sequence.tokens;
+  if (config.decoder.impression_layers == 0) return tokens.size();
+  const size_t findings = std::ranges::find(tokens, config.tokens.impression) - tokens.begin();
+  return std::min(findings + 1, tokens.size());
+}
+
+// A token of the impression sees no image. It takes the attention of the findings that it reads.
+void trace_through_findings(Report& report, const Sequence& sequence, size_t findings,
+                            const Config& config) {
+  const size_t heads = config.decoder.heads;
+  const size_t map_size = static_cast<size_t>(report.images) * config.cells();
+  for (size_t map = findings * heads; map < report.tokens.size() * heads; ++map) {
+    const float* weights =
+        &sequence.attention[map / heads * config.attention_size() + config.image_attention_size() +
+                            map % heads * config.decoder.positions];
+    float* of_head = &report.head_attention[map * map_size];
+    float* mean = &report.attention[map / heads * map_size];
+    for (size_t token = 0; token < findings; ++token) {
+      const float* seen = &report.attention[token * map_size];
+      for (size_t cell = 0; cell < map_size; ++cell) of_head[cell] += weights[token] * seen[cell];
+    }
+    for (size_t cell = 0; cell < map_size; ++cell)
+      mean[cell] += of_head[cell] / static_cast<float>(heads);
+  }
+}
+
 // From the order in which the views were read to the order in which they were given.
 void add_attention(Report& report, const Sequence& sequence, const PreparedStudy& study,
                    const Config& config) {
@@ -30,8 +59,10 @@ void add_attention(Report& report, const Sequence& sequence, const PreparedStudy
   const size_t map_size = report.images * cells;
   report.head_attention.resize(report.tokens.size() * heads * map_size);
   report.attention.resize(report.tokens.size() * map_size);
-  for (size_t map = 0; map < report.tokens.size() * heads; ++map) {
-    const float* recorded = &sequence.attention[map * config.memory_cells()];
+  const size_t seeing = tokens_that_see_images(sequence, config);
+  for (size_t map = 0; map < seeing * heads; ++map) {
+    const float* recorded = &sequence.attention[map / heads * config.attention_size() +
+                                                map % heads * config.memory_cells()];
     for (const ChosenView& view : study.views) {
       float* of_head = &report.head_attention[map * map_size + view.index * cells];
       float* mean = &report.attention[map / heads * map_size + view.index * cells];
@@ -40,6 +71,27 @@ void add_attention(Report& report, const Sequence& sequence, const PreparedStudy
         mean[cell] += of_head[cell] / static_cast<float>(heads);
       }
     }
+  }
+  trace_through_findings(report, sequence, seeing, config);
+}
+
+void add_assessment(Report& report, const Assessment& assessment, const PreparedStudy& study,
+                    const HierarchyConfig& config) {
+  report.abnormality = assessment.abnormality;
+  for (const auto& [id, probability, reported] : assessment.tags) {
+    report.tags.push_back({config.tagger.tags[id], probability, reported});
+  }
+  if (report.tags.empty()) report.tags.push_back({"normal", 1 - assessment.abnormality, false});
+
+  report.regions.resize(report.images);
+  for (size_t i = 0; i < study.views.size(); ++i) {
+    const auto& [input, index, lungs] = study.views[i];
+    Regions regions{
+        lungs, in_image({0, 0, input.columns, input.rows}, input), assessment.patch_maps[i], {}};
+    for (int patch = 0; patch < kPatches; ++patch) {
+      regions.patches[patch] = in_image(hierarchy::patch_in_input(patch, config), input);
+    }
+    report.regions[index] = regions;
   }
 }
 
@@ -149,6 +201,8 @@ Report compose_report(const Sequence& sequence, const PreparedStudy& study, cons
   if (config.tokens.impression) add_sections(report, *config.tokens.impression);
   add_attention(report, sequence, study, config);
   add_evidence(report, study, config);
+  if (sequence.assessment && config.hierarchy)
+    add_assessment(report, *sequence.assessment, study, *config.hierarchy);
   add_warnings(report, study);
   return report;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,20 @@ struct Timings {
   double decode = 0;
 };
 
+struct Tag {
+  std::string name;
+  float probability;
+  bool reported;  // it passed its threshold, and so the decoder was told of it
+};
+
+// What a hierarchical model made of one view. Boxes are in the view's own pixels.
+struct Regions {
+  std::optional<Box> lungs;
+  Box crop;  // all that the networks saw
+  PatchMap patch_map;
+  std::array<Box, kPatches> patches;  // one that holds only padding is empty
+};
+
 struct Report {
   std::string text;
   std::optional<std::string> findings;
@@ -47,6 +62,11 @@ struct Report {
   std::vector<Warning> warnings;
   Timings timings;
   int passes;  // over the decoder's weights
+
+  // A RATCHET leaves these empty.
+  std::optional<float> abnormality;
+  std::vector<Tag> tags;  // the likeliest first; for a normal study, only "normal"
+  std::vector<std::optional<Regions>> regions;  // one per image; none for a view not read
 };
 
 Report compose_report(const Sequence& sequence, const PreparedStudy& study, const Timings& timings,

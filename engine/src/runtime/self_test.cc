@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <vector>
 
+#include "hierarchy/abnormality.h"
 #include "runtime/token_loop.h"
 
 namespace ratchet {
@@ -15,13 +17,14 @@ constexpr float kFp32Limit = 0.02F;
 constexpr float kNarrowLimit = 0.1F;
 
 // Two dark lungs with ribs in a bright body, so that activations are of a usual size.
-std::vector<float> probe_image(int size, int variation) {
+std::vector<float> probe_image(const Preprocessing& frame, int variation) {
   const auto shift = static_cast<float>(variation % 5);  // more would lose the lungs
   std::vector<float> pixels;
-  for (int row = 0; row < size; ++row) {
-    for (int column = 0; column < size; ++column) {
-      const float y = static_cast<float>(row) / static_cast<float>(size) - 0.5F + 0.1F * shift;
-      const float x = static_cast<float>(column) / static_cast<float>(size) - 0.48F;
+  for (int row = 0; row < frame.rows; ++row) {
+    for (int column = 0; column < frame.columns; ++column) {
+      const float y =
+          static_cast<float>(row) / static_cast<float>(frame.rows) - 0.5F + 0.1F * shift;
+      const float x = static_cast<float>(column) / static_cast<float>(frame.columns) - 0.48F;
       const float from_lung = std::hypot((std::abs(x) - 0.2F) / 0.15F, y / (0.32F - 0.06F * shift));
       const float lung = 1 / (1 + std::exp(6 * (from_lung - 1)));
       const float ribs = 0.5F + 0.08F * std::sin(60 * (y - x * x));
@@ -29,6 +32,17 @@ std::vector<float> probe_image(int size, int variation) {
     }
   }
   return pixels;
+}
+
+// Stands in for what the host makes of a study, with a variance of 1 as after a LayerNorm. Real
+// memories would differ wherever rounding tips a decision.
+std::vector<float> probe_memory(int rows, const Config& config, int variation) {
+  std::vector<float> values(static_cast<size_t>(rows) * config.decoder.width);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double at = static_cast<double>(i) + 0.37 * variation;
+    values[i] = static_cast<float>(std::numbers::sqrt2 * std::sin(at * at));
+  }
+  return values;
 }
 
 // Unlike std::max, keeps a NaN.
@@ -61,14 +75,41 @@ std::vector<std::vector<int>> probe_batches(int views) {
 // token loop has stored.
 int twin_of(int slot) { return kMaxSlots - 1 - slot; }
 
-void compare(const Sequence& written, Session& tested, Session& reference, const Config& config,
-             Agreement& agreement) {
+void compare_image_networks(Session& tested, Session& reference, const Config& config,
+                            const HierarchyConfig& hierarchy, Agreement& agreement) {
+  const auto compare_on = [&](auto network, std::span<const float> input) {
+    const std::span<const float> expected = (reference.*network)(input);
+    raise_to(agreement.feature_error,
+             mean_distance((tested.*network)(input), expected) / deviation(expected));
+  };
+  const std::vector<float> image = probe_image(config.preprocessing, 0);
+  compare_on(&Session::features, image);
+  compare_on(&Session::embed_patches,
+             hierarchy::cut_patches(image, hierarchy, config.preprocessing.columns));
+}
+
+void start_study(Session& session, int slot, int views, const Config& config, int variation) {
+  for (int view = 0; view < views; ++view) {
+    if (config.hierarchy) {
+      session.store_view(slot, view, probe_memory(config.cells(), config, variation + view));
+    } else {
+      session.encode(slot, view, probe_image(config.preprocessing, variation + view));
+    }
+  }
+  if (config.hierarchy)
+    session.store_tags(slot, probe_memory(config.memory_tags(), config, -1 - variation));
+}
+
+// The first `given` tokens were not the model's choice.
+void compare(const Sequence& written, int given, Session& tested, Session& reference,
+             const Config& config, Agreement& agreement) {
   const size_t size = config.attention_size();
   std::vector<Row> rows;
   for (int position = 0; position < std::ssize(written.tokens); ++position) {
     const int input = position == 0 ? config.tokens.start : written.tokens[position - 1];
     rows.push_back({twin_of(written.slot), position, input});
   }
+  bool in_impression = false;
   std::span<const Prediction> pass;  // of many rows, as a prefix or a draft makes
   for (int position = 0; position < std::ssize(rows); ++position) {
     const auto rest = std::span(rows).subspan(position);
@@ -79,7 +120,7 @@ void compare(const Sequence& written, Session& tested, Session& reference, const
     const Prediction expected = reference.forward(rest.first(1), Exact::kAll)[0];
 
     const int token = written.tokens[position];
-    const int best = expected.best_except(config.tokens.end);
+    const int best = position < given ? token : expected.best_except(config.tokens.end);
     const float logprob = expected.logprob(token);
     const double scale = deviation(expected.logits);
     ++agreement.tokens;
@@ -88,10 +129,30 @@ void compare(const Sequence& written, Session& tested, Session& reference, const
     // These two rest on single logits, whose errors reach several times the mean.
     raise_to(agreement.logit_error, (expected.logits[best] - expected.logits[token]) / scale / 4);
     raise_to(agreement.logit_error, std::abs(written.logprobs[position] - logprob) / scale / 4);
-    const auto attention = std::span(written.attention).subspan(position * size, size);
+
+    in_impression |=
+        config.decoder.impression_layers > 0 && rows[position].token == config.tokens.impression;
+    const size_t first = in_impression ? config.image_attention_size() : 0;
+    const size_t count =
+        in_impression ? config.findings_attention_size() : config.image_attention_size();
+    const double distance =
+        mean_distance(std::span(written.attention).subspan(position * size + first, count),
+                      expected.attention.subspan(first, count));
     raise_to(agreement.attention_error,
-             mean_distance(attention, expected.attention) * config.memory_cells() / 2);
+             distance * static_cast<double>(count) / config.decoder.heads / 2);
   }
+}
+
+// With an impression decoder, reports are also written on from a few words of findings.
+std::vector<std::vector<int>> probe_prefixes(const Config& config, int length) {
+  if (config.decoder.impression_layers == 0 || !config.tokens.impression) return {{}};
+  std::vector<int> findings;
+  for (int token = config.decoder.vocabulary_size - 1;
+       token >= 0 && std::ssize(findings) < length / 3; --token) {
+    if (token != config.tokens.end) findings.push_back(token);
+  }
+  findings.push_back(*config.tokens.impression);
+  return {{}, findings};
 }
 
 }  // namespace
@@ -102,22 +163,25 @@ Agreement measure_agreement(Session& tested, Session& reference, const Config& c
   Agreement agreement{.limit = precision == Precision::kFp32 ? kFp32Limit : kNarrowLimit};
   GenerateOptions options;
   options.min_tokens = options.max_tokens = length;
+  if (config.hierarchy)
+    compare_image_networks(tested, reference, config, *config.hierarchy, agreement);
   int variation = 0;
-  for (const std::vector<int>& batch : probe_batches(config.views)) {
-    std::vector<Sequence> sequences(batch.size());
-    for (int slot = 0; slot < std::ssize(batch); ++slot) {
-      sequences[slot].slot = slot;
-      for (int view = 0; view < batch[slot]; ++view) {
-        const std::vector<float> image = probe_image(config.preprocessing.size, variation++);
-        tested.encode(slot, view, image);
-        reference.encode(twin_of(slot), view, image);
+  for (const std::vector<int>& prefix : probe_prefixes(config, length)) {
+    options.prefix = prefix;
+    for (const std::vector<int>& batch : probe_batches(config.views)) {
+      std::vector<Sequence> sequences(batch.size());
+      for (int slot = 0; slot < std::ssize(batch); ++slot) {
+        sequences[slot].slot = slot;
+        start_study(tested, slot, batch[slot], config, variation);
+        start_study(reference, twin_of(slot), batch[slot], config, variation);
+        tested.copy_slot(slot, twin_of(slot), {0, 0});
+        variation += batch[slot];
       }
-      tested.copy_slot(slot, twin_of(slot), {0, 0});
-    }
-    TokenLoop(tested, config, DraftTable(), options).run(sequences, length);
-    for (const Sequence& sequence : sequences) {
-      if (std::ssize(sequence.tokens) != length) raise_to(agreement.logit_error, NAN);
-      compare(sequence, tested, reference, config, agreement);
+      TokenLoop(tested, config, DraftTable(), options).run(sequences, length);
+      for (const Sequence& sequence : sequences) {
+        if (std::ssize(sequence.tokens) != length) raise_to(agreement.logit_error, NAN);
+        compare(sequence, static_cast<int>(prefix.size()), tested, reference, config, agreement);
+      }
     }
   }
   return agreement;

@@ -11,9 +11,12 @@ struct Agreement {
   int same_tokens = 0;
   float logit_error = 0;      // as a share of the logits' standard deviation
   float attention_error = 0;  // the share of attention that lies elsewhere
-  float limit = 0;            // for both
+  float feature_error = 0;    // of a hierarchical model's image networks, as logit_error
+  float limit = 0;            // for each
 
-  bool passed() const { return logit_error <= limit && attention_error <= limit; }
+  bool passed() const {
+    return logit_error <= limit && attention_error <= limit && feature_error <= limit;
+  }
 };
 
 // Has `tested` write reports for built-in images, alone and in a batch, and feeds the same tokens

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "hierarchy/assessment.h"
 #include "model/config.h"
 
 namespace ratchet {
@@ -15,9 +16,10 @@ enum class StopReason : uint8_t { kEnd, kLimit };
 struct Sequence {
   int slot = 0;
   uint64_t seed = 0;  // for sampling
+  std::optional<Assessment> assessment;
   std::vector<int> tokens;
   std::vector<float> logprobs;
-  std::vector<float> attention;  // [tokens, heads, views, cells]
+  std::vector<float> attention;  // each token's, as a Prediction has it
   int passes = 0;                // over the decoder's weights
   std::optional<StopReason> stop;
 

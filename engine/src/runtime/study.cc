@@ -17,6 +17,13 @@ struct Candidate {
   guard::Verdict verdict;
 };
 
+ChosenView frame(const Image& image, int index, const Preprocessing& recipe,
+                 const hierarchy::LungFinder* lung_finder) {
+  if (lung_finder == nullptr) return {preprocess(image, recipe), index, std::nullopt};
+  const std::optional<Box> lungs = lung_finder->find(image);
+  return {preprocess_part(image, lung_finder->crop_for(lungs, image), recipe), index, lungs};
+}
+
 // The best frontal view, then the best lateral one, and then the rest by their faults.
 void sort_by_use(std::vector<Candidate>& candidates) {
   std::ranges::sort(candidates, {}, [](const Candidate& c) {
@@ -44,14 +51,15 @@ std::vector<Warning> warnings_about(std::span<const Candidate> read) {
 }  // namespace
 
 PreparedStudy prepare_study(std::span<const View> views, const Config& config,
-                            const guard::Network& guard_network) {
+                            const guard::Network& guard_network,
+                            const hierarchy::LungFinder* lung_finder) {
   if (views.empty()) fail<ImageError>("a study needs at least one image, but the list is empty.");
   Stopwatch stopwatch;
   const auto images = static_cast<int>(views.size());
   std::vector<Candidate> candidates;
   candidates.reserve(images);
   for (int i = 0; i < images; ++i) {
-    candidates.push_back({{preprocess(views[i].image, config.preprocessing), i},
+    candidates.push_back({frame(views[i].image, i, config.preprocessing, lung_finder),
                           guard::inspect(views[i], guard_network)});
   }
   sort_by_use(candidates);

@@ -1,17 +1,20 @@
 // Which of a study's views the model reads.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "guard/guard.h"
+#include "hierarchy/lung_finder.h"
 #include "model/config.h"
 
 namespace ratchet {
 
 struct ChosenView {
   NetworkInput input;
-  int index;  // among the views as given
+  int index;                 // among the views as given
+  std::optional<Box> lungs;  // where the model looks for them, and found them
 };
 
 struct PreparedStudy {
@@ -21,7 +24,9 @@ struct PreparedStudy {
   double milliseconds;            // spent on preparing it
 };
 
+// With a lung finder, each view is cropped.
 PreparedStudy prepare_study(std::span<const View> views, const Config& config,
-                            const guard::Network& guard_network);
+                            const guard::Network& guard_network,
+                            const hierarchy::LungFinder* lung_finder);
 
 }  // namespace ratchet

@@ -15,7 +15,7 @@ import torch
 from ctranslate2 import specs
 
 from ..convert.architecture import END_TOKEN, PAD_TOKEN, START_TOKEN
-from ..convert.model_file import StoredModel, read_model
+from ..convert.model_file import StoredModel, read_ratchet
 from ..convert.networks import Ratchet
 from ..images.arrays import Pixels
 from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, as_batch, joined
@@ -31,7 +31,7 @@ class CTranslate2Peer(CpuPeer):
         self.precision, self._model_file, self._threads = precision, model_file, threads
 
     def encode(self, preprocessed: Pixels) -> None:
-        network = Ratchet.from_checkpoint(read_model(self._model_file))
+        network = Ratchet.from_checkpoint(read_ratchet(self._model_file))
         with torch.inference_mode():
             memory = network.encode(torch.from_numpy(as_batch(preprocessed)))[0].numpy()
         self._cells = _words(len(memory))

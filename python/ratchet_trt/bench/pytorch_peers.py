@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..convert.architecture import END_TOKEN, START_TOKEN
-from ..convert.model_file import read_model
+from ..convert.model_file import read_ratchet
 from ..convert.networks import Ratchet
 from ..convert.static_networks import image_cache, static_step
 from ..images.arrays import Pixels
@@ -25,7 +25,7 @@ class EagerPeer(CpuPeer):
         self.name = f"PyTorch {_VERSION} eager, {precision}"
         self.precision, self._device = precision, torch.device(device)
         self._dtype = torch.float16 if precision == "fp16" else torch.float32
-        self._network = Ratchet.from_checkpoint(read_model(model_file)).to(device, self._dtype)
+        self._network = Ratchet.from_checkpoint(read_ratchet(model_file)).to(device, self._dtype)
         if self._device.type == "cpu":
             self._network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -23,7 +23,9 @@ def convert(
     heads: HeadsOption = None,
     random: Annotated[
         str | None,
-        typer.Option(metavar="paper|wide", help="A published size with random weights instead."),
+        typer.Option(
+            metavar="paper|wide|hierarchical", help="A published size with random weights instead."
+        ),
     ] = None,
     reports: Annotated[
         Path | None,

@@ -81,6 +81,22 @@ struct TilePoints {
   int channels;
 };
 
+// A 3x3 filter on each channel alone, for neighbouring pixels of one row. Padding is zero.
+struct DepthwiseRun {
+  const float* centre;  // the first output's own pixel
+  ptrdiff_t stride;     // between pixels
+  ptrdiff_t row_stride;
+  int channels;
+  int pixels;
+  int first_row;  // of the filter's three, those that are not on padding
+  int end_row;
+  bool has_left;  // whether the image goes on beyond the run
+  bool has_right;
+  const float* weights;  // [3, 3, channels]
+  float* output;
+  ptrdiff_t output_stride;
+};
+
 struct Kernels {
   const char* name;
   int int8_group;  // the inputs that one instruction sums over
@@ -108,6 +124,8 @@ struct Kernels {
   void (*tile_to_points)(const float* const* pixels, const TilePoints& points);
   void (*points_to_tile)(const TilePoints& points, const float* bias, float negative_slope,
                          float* const* pixels);
+
+  void (*filter_depthwise)(const DepthwiseRun&);
 
   // These two measure the machine. The first returns the number of operations that it made.
   double (*multiply_add_flat_out)(int rounds);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/kernels/attention-inl.h"
+#include "cpu/kernels/depthwise-inl.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/limits-inl.h"
 #include "cpu/kernels/multiply-inl.h"
@@ -26,6 +27,7 @@ consteval Kernels make_kernels(const char* name) {
           .summarize = RowKernels<Isa>::summarize,
           .tile_to_points = Winograd<Isa>::tile_to_points,
           .points_to_tile = Winograd<Isa>::points_to_tile,
+          .filter_depthwise = Depthwise<Isa>::run,
           .multiply_add_flat_out = Limits<Isa>::multiply_add_flat_out,
           .read_flat_out = Limits<Isa>::read_flat_out};
 }

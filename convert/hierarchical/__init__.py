@@ -1,0 +1,1 @@
+"""Srinivasan et al.'s hierarchical model. Only the networks need PyTorch."""

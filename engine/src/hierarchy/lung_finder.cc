@@ -1,0 +1,92 @@
+#include "hierarchy/lung_finder.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace ratchet::hierarchy {
+namespace {
+
+constexpr double kLeastShare = 0.2;  // of the image's width and height; a smaller box is a mistake
+
+// The sum of several boxes' ends along one axis, each with a weight.
+struct Ends {
+  double low = 0;
+  double high = 0;
+};
+
+Range in_pixels(const Ends& shares, double weight, const AxisPlacement& axis, int size) {
+  const auto pixel = [&](double share) {
+    const double at = (share / weight * size - axis.start) * axis.extent / axis.length;
+    return static_cast<int>(std::lround(std::clamp<double>(at, 0, axis.extent)));
+  };
+  return {pixel(shares.low), pixel(shares.high)};
+}
+
+}  // namespace
+
+LungFinder::LungFinder(const Materials& materials, const LungFinderConfig& config,
+                       const HierarchyWeights& weights)
+    : config_(config),
+      context_{materials.kernels, cpu::ThreadPool(1)},
+      network_(context_, config.network, weights.lungs, materials.precision, materials.arena),
+      anchors_(weights.anchors.begin(), weights.anchors.end()) {}
+
+std::vector<float> LungFinder::detect(const NetworkInput& square) const {
+  cpu::Arena arena(cpu::Arena::Pages::kSmall);
+  const cpu::ImageNetwork::State state = network_.new_state(arena, 1);
+  network_.run(square.pixels, state);
+  std::vector<float> values;
+  for (const int output : config_.outputs) {
+    const float* first = state.buffers[output];
+    values.insert(values.end(), first, first + config_.network.buffers[output].size());
+  }
+  require_finite(values, "the lung finder");
+  return values;
+}
+
+// The mean of the boxes that are likelier than not, each weighted by how much. With one object,
+// that does the work of non-maximum suppression, and it never jumps.
+std::optional<Box> LungFinder::find(const Image& image) const {
+  const BufferShape& frame = config_.network.buffers[0];
+  const NetworkInput square = preprocess(image, {frame.rows, frame.columns, Resize::kArea});
+  const std::vector<float> values = detect(square);
+
+  std::array<Ends, 2> axes;  // x and y
+  double total = 0;
+  for (size_t index = 0; index < values.size() / kAnchorValues; ++index) {
+    const float* anchor = &anchors_[index * 4];
+    const float* found = &values[index * kAnchorValues];
+    const double weight = sigmoid(found[0]) - 0.5;
+    if (weight <= 0) continue;
+    total += weight;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      const double side = anchor[2 + axis];
+      const double centre = anchor[axis] + found[1 + axis] * side;
+      const double half = side * std::exp(std::min(found[3 + axis], 80.0F)) / 2;
+      axes[axis].low += weight * (centre - half);
+      axes[axis].high += weight * (centre + half);
+    }
+  }
+  if (total == 0) return std::nullopt;
+
+  const Range xs = in_pixels(axes[0], total, square.horizontal, frame.columns);
+  const Range ys = in_pixels(axes[1], total, square.vertical, frame.rows);
+  if (1.0 * xs.size() / image.columns < kLeastShare || 1.0 * ys.size() / image.rows < kLeastShare) {
+    return std::nullopt;
+  }
+  return Box{xs.begin, ys.begin, xs.end, ys.end};
+}
+
+Box LungFinder::crop_for(const std::optional<Box>& lungs, const Image& image) const {
+  if (!lungs) return {0, 0, image.columns, image.rows};
+  const auto margin = [&](int side) {
+    return static_cast<int>(std::lround(static_cast<double>(config_.margin) * side));
+  };
+  const int x = margin(lungs->right - lungs->left);
+  const int y = margin(lungs->bottom - lungs->top);
+  return {std::max(lungs->left - x, 0), std::max(lungs->top - y, 0),
+          std::min(lungs->right + x, image.columns), std::min(lungs->bottom + y, image.rows)};
+}
+
+}  // namespace ratchet::hierarchy
