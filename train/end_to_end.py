@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,22 +12,15 @@ from torch.nn import functional
 from ..convert.architecture import PAD_TOKEN
 from ..convert.networks import Ratchet
 from .augment import read_batch
-from .loop import Schedule, optimise
+from .loop import Plan
 from .targets import Target, token_batch
-from .team import Team
 from .views import Views
 
 
 def train_end_to_end(
-    network: Ratchet,
-    targets: Sequence[Target],
-    schedule: Schedule,
-    batch_size: int,
-    checkpoint: Path,
-    team: Team,
-    judge: Callable[[], float] | None,
+    network: Ratchet, targets: Sequence[Target], plan: Plan, judge: Callable[[], float] | None
 ) -> None:
-    share = team.share(batch_size)
+    share, team = plan.share, plan.team
     orders: dict[int, list[Target]] = {}
 
     def target_at(place: int) -> Target:
@@ -49,4 +41,4 @@ def train_end_to_end(
         logits, _ = network.decoder(inputs, cache)
         return functional.cross_entropy(logits.mT, wanted, ignore_index=PAD_TOKEN)
 
-    optimise(network, loss_at, schedule, checkpoint, team, judge)
+    plan.run(network, loss_at, judge)

@@ -93,6 +93,48 @@ def optimise(
         module.load_state_dict(best)
 
 
+@dataclass(frozen=True)
+class Plan:
+    """One stage of a run: how long it trains, on whom, and where it keeps its checkpoint."""
+
+    schedule: Schedule
+    batch_size: int
+    checkpoint: Path
+    team: Team
+
+    @property
+    def share(self) -> int:
+        """This process's part of a batch."""
+        return self.team.share(self.batch_size)
+
+    def run(
+        self,
+        module: nn.Module,
+        loss_at: Callable[[int, random.Random], Tensor],
+        judge: Callable[[], float] | None = None,
+    ) -> None:
+        optimise(module, loss_at, self.schedule, self.checkpoint, self.team, judge)
+
+    def run_alone(
+        self,
+        module: nn.Module,
+        loss_at: Callable[[int, random.Random], Tensor],
+        judge: Callable[[], float] | None = None,
+    ) -> None:
+        """`run`, for a part of a network that is otherwise in evaluation mode, as it is judged."""
+
+        @torch.no_grad()
+        def judged() -> float:
+            module.eval()
+            score = judge() if judge else 0.0
+            module.train()
+            return score
+
+        module.train().to(self.team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.run(module, loss_at, judged if judge else None)
+        module.eval()
+
+
 def _restore(checkpoint: Path, module: nn.Module, optimiser: Optimizer) -> dict[str, Any]:
     try:
         state: dict[str, Any] = torch.load(checkpoint, "cpu", weights_only=True)

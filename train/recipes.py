@@ -6,9 +6,12 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..convert import Architecture
-from ..convert.model_file import read_ratchet
+from ..convert.model_file import read_metadata, read_model
+from ..errors import ModelError
+from .loop import Schedule
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,16 @@ class Stage:
 
     def steps_for(self, studies: int) -> int:
         return max(math.ceil(self.epochs * studies / self.batch_size), self.least_steps)
+
+    def schedule(self, studies: int, most_steps: int | None) -> Schedule:
+        steps = self.steps_for(studies)
+        rates = (self.learning_rate, self.weight_decay, self.constant_rate)
+        return Schedule(min(steps, most_steps or steps), *rates)
+
+    def changed(self, **changes: float) -> Stage:
+        """Epochs that are given hold exactly."""
+        fields = {"least_steps": 1, **changes} if "epochs" in changes else changes
+        return dataclasses.replace(self, **fields)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -45,14 +58,14 @@ class Recipe:
     raw_text: bool = False
 
     def with_stages(self, **changes: float) -> Recipe:
-        """The same changes to `tagging` and `writing`. Epochs that are given hold exactly."""
-        fields = {"least_steps": 1, **changes} if "epochs" in changes else changes
+        """The same changes to `tagging` and `writing`."""
+        tagging = self.tagging and self.tagging.changed(**changes)
+        return dataclasses.replace(self, tagging=tagging, writing=self.writing.changed(**changes))
 
-        def changed(stage: Stage) -> Stage:
-            return dataclasses.replace(stage, **fields)  # type: ignore[arg-type]
-
-        tagging = self.tagging and changed(self.tagging)
-        return dataclasses.replace(self, tagging=tagging, writing=changed(self.writing))
+    def settings(self) -> dict[str, Any]:
+        """What a resumed run must share."""
+        start = self.start and read_metadata(self.start)["checksum"]
+        return dataclasses.asdict(self) | {"start": start}
 
 
 PRESETS = {
@@ -106,7 +119,9 @@ PRESETS = {
 
 def fine_tuning(model: Path) -> Recipe:
     """Goes on as the model was trained, more gently."""
-    architecture = read_ratchet(model).architecture
+    architecture = read_model(model).architecture
+    if not isinstance(architecture, Architecture):
+        raise ModelError(f"{model}: only a RATCHET can be fine-tuned. Use --preset hierarchical.")
     if not architecture.tags:
         return Recipe("fine-tuned", architecture, Stage(3, 16, 5e-5, least_steps=100), start=model)
     return Recipe(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import math
 import random
 from collections import Counter
@@ -17,14 +16,14 @@ from torch.nn import functional
 from ..convert.networks import Ratchet, Tagger
 from .augment import read_batch
 from .data import Study
-from .loop import Schedule, optimise
+from .loop import Plan
 from .scores import OBSERVATIONS, tagged_observations
 from .scores.observations import NO_FINDING
 from .scores.quick import true_observations
 from .team import Team
+from .thresholds import NEVER, place_thresholds
 from .views import Views
 
-_log = logging.getLogger(__name__)
 _MOST_TAGS = 32
 _LEAST_SHARE = 0.015  # of the studies, for a tag to be worth learning
 _OTHER_TAG_WEIGHT = 0.5  # beside an observation's 1
@@ -32,21 +31,18 @@ _RARITY_POWER = 0.35
 _FROZEN_MODULES = 8  # the stem and two dense blocks, which hold three quarters of the work
 _IMAGES_IN_CACHE = 4  # of a CPU
 
-_LEAST_POSITIVES = 5  # in the validation split, to place a threshold
-_LEAST_F1 = 0.25
-_NORMAL = "normal"  # worth learning, but told by the absence of the others
-NEVER = 100.0  # the threshold of a tag that the network cannot see well enough to mention
 
-
-def choose_tags(studies: Sequence[Study]) -> tuple[str, ...]:
+def choose_tags(
+    studies: Sequence[Study], most: int = _MOST_TAGS, least_share: float = _LEAST_SHARE
+) -> tuple[str, ...]:
     """The common observations, and then the commonest other tags, with a qualifier if they can."""
-    least = _LEAST_SHARE * len(studies)
+    least = least_share * len(studies)
     counts = dict(zip(OBSERVATIONS, true_observations(studies).sum(0), strict=True))
     observations = [name for name in OBSERVATIONS if counts[name] >= least and name != NO_FINDING]
     terms = Counter(term for study in studies for term in sorted(_other_terms(study)))
     common = [term for term, count in terms.most_common() if count >= least]
     specific = [term for term in common if not any(t.startswith(f"{term}/") for t in common)]
-    return (*observations, *specific)[:_MOST_TAGS]
+    return (*observations, *specific)[:most]
 
 
 def _other_terms(study: Study) -> set[str]:
@@ -63,7 +59,7 @@ def true_tags(studies: Sequence[Study], tags: Sequence[str]) -> list[set[str]]:
     ]
 
 
-def _labels(studies: Sequence[Study], tags: Sequence[str]) -> Tensor:
+def tag_labels(studies: Sequence[Study], tags: Sequence[str]) -> Tensor:
     return torch.tensor([[float(tag in true) for tag in tags] for true in true_tags(studies, tags)])
 
 
@@ -73,20 +69,13 @@ def start_from_prevalence(network: Ratchet, studies: Sequence[Study]) -> None:
     tagger = tagger_of(network)
     tagger.thresholds.fill_(NEVER)
     tagger.evidence.weight.zero_()
-    tagger.evidence.bias.copy_(_labels(studies, network.arch.tags).mean(0).logit(eps=1e-3))
+    tagger.evidence.bias.copy_(tag_labels(studies, network.arch.tags).mean(0).logit(eps=1e-3))
 
 
-def train_tagger(
-    network: Ratchet,
-    studies: Sequence[Study],
-    schedule: Schedule,
-    batch_size: int,
-    checkpoint: Path,
-    team: Team,
-) -> None:
+def train_tagger(network: Ratchet, studies: Sequence[Study], plan: Plan) -> None:
     """Fine-tunes the tagger and the later dense blocks. A study has a tag if any view shows it."""
-    arch, tagger = network.arch, tagger_of(network)
-    labels = _labels(studies, arch.tags)
+    arch, tagger, team = network.arch, tagger_of(network), plan.team
+    labels = tag_labels(studies, arch.tags)
     is_observation = torch.tensor([tag in OBSERVATIONS for tag in arch.tags])
     tag_weights = torch.where(is_observation, 1, _OTHER_TAG_WEIGHT).to(team.device)
     rarity = labels * is_observation * labels.mean(0).clamp(min=_LEAST_SHARE) ** -_RARITY_POWER
@@ -97,14 +86,14 @@ def train_tagger(
     front, back = nn.Sequential(*modules[:frozen]).eval(), nn.Sequential(*modules[frozen:])
 
     def loss_at(_step: int, rng: random.Random) -> Tensor:
-        chosen = rng.choices(range(len(studies)), study_weights, k=team.share(batch_size))
+        chosen = rng.choices(range(len(studies)), study_weights, k=plan.share)
         views = Views.of([studies[i] for i in chosen])
         features = back(_run(front, read_batch(views.paths, arch, rng), team))
         logits = views.by_study(tagger.maps(features).mean(1), -math.inf).amax(1)
         targets = labels[chosen].to(team.device)
         return functional.binary_cross_entropy_with_logits(logits, targets, tag_weights)
 
-    optimise(nn.ModuleList([back, tagger.evidence]), loss_at, schedule, checkpoint, team)
+    plan.run(nn.ModuleList([back, tagger.evidence]), loss_at)
     network.eval()
 
 
@@ -127,48 +116,10 @@ def _run(module: nn.Module, images: Tensor, team: Team) -> Tensor:
 
 @torch.no_grad()
 def set_thresholds(network: Ratchet, studies: Sequence[Study], team: Team) -> None:
-    """Gives each tag the threshold with the best F1 on `studies`, or NEVER if that is poor.
-
-    A tag with too few positives there keeps the threshold that it has.
-    """
     tagger, logits = tagger_of(network), []
     for first in range(0, len(studies), 32):
         views = Views.of(studies[first : first + 32])
         maps = tagger.maps(features_of(network, views.paths, None, team))
         logits.append(views.by_study(maps.mean(1), -math.inf).amax(1).cpu())
-    labels = _labels(studies, network.arch.tags)
-    columns = zip(network.arch.tags, torch.cat(logits).T, labels.T, strict=True)
-    for index, (tag, scores, truth) in enumerate(columns):
-        if tag != _NORMAL and _LEAST_POSITIVES <= truth.sum() < len(truth):
-            threshold, f1 = best_threshold(scores, truth)
-            tagger.thresholds[index] = threshold if f1 >= _LEAST_F1 else NEVER
-            _log.info("%s: F1 about %.2f", tag, f1)
-
-
-def told_tags(network: Ratchet) -> list[str]:
-    """The tags that are not switched off."""
-    return list(itertools.compress(network.arch.tags, tagger_of(network).thresholds < NEVER / 2))
-
-
-def tell_only(network: Ratchet, tags: Sequence[str]) -> None:
-    for index, tag in enumerate(network.arch.tags):
-        if tag not in tags:
-            tagger_of(network).thresholds[index] = NEVER
-
-
-def best_threshold(logits: Tensor, truth: Tensor) -> tuple[float, float]:
-    """A threshold and its expected F1.
-
-    With a few dozen positives, the F1 that was observed jumps about from one threshold to the next.
-    So it is computed from a logistic curve fitted to the labels, and not from the labels.
-    """
-    logits, order = logits.double().sort(descending=True)
-    design = torch.stack([logits - logits.mean(), torch.ones_like(logits)], dim=1)
-    curve, ridge = torch.zeros(2).double(), 0.1 * torch.eye(2)
-    for _ in range(25):  # Newton's method
-        chances = (design @ curve).sigmoid()
-        gradient = design.T @ (chances - truth[order]) + ridge.double() @ curve
-        curve -= torch.linalg.solve(design.T * chances * (1 - chances) @ design + ridge, gradient)
-    f1 = 2 * chances.cumsum(0) / (torch.arange(1, len(chances) + 1) + chances.sum())
-    last = int(f1[:-1].argmax())
-    return float(logits[last : last + 2].mean()), float(f1[last])
+    tags = network.arch.tags
+    place_thresholds(tagger.thresholds, tags, torch.cat(logits), tag_labels(studies, tags))

@@ -11,11 +11,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..convert.architecture import END_TOKEN, PAD_TOKEN, START_TOKEN, Architecture
+from ..convert.hierarchical.architecture import HierarchicalArchitecture
 from ..text_encoder import TextEncoder
 from .data import DataError, Study
 from .scores import asserted_observations
 from .scores.observations import NO_FINDING
 from .text import sentences_of
+
+AnyArchitecture = Architecture | HierarchicalArchitecture
 
 _log = logging.getLogger(__name__)
 _LONGEST_REPORT = 127  # tokens; longer ones would teach a model to run into the default limit
@@ -63,7 +66,7 @@ def encode_report(
     findings: Sequence[str],
     impression: Sequence[str] = (),
     *,
-    arch: Architecture,
+    arch: AnyArchitecture,
     encoder: TextEncoder,
 ) -> list[list[int]]:
     """The ids of each sentence, and of the break between the sections where a model has them."""

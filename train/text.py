@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import tokenizers
 from tokenizers import models, pre_tokenizers, trainers
 
 from ..convert.tokenizer import SPECIAL_TOKENS, Tokenizer
+from ..text_encoder import TextEncoder
+from .data import Study
 
 SECTION_BREAK = "\n"
 
@@ -59,3 +61,14 @@ def train_tokenizer(texts: Iterable[str], vocabulary_size: int) -> Tokenizer:
     model = json.loads(bpe.to_str())["model"]
     tokens = sorted(model["vocab"], key=model["vocab"].get)
     return Tokenizer(tuple(tokens), tuple(map(" ".join, model["merges"])))
+
+
+def fit_tokenizer(
+    studies: Sequence[Study], vocabulary_size: int, *, raw: bool = False
+) -> tuple[Tokenizer, int]:
+    """A tokenizer of the studies' reports, and its token for the break between their sections."""
+    sections = (text for study in studies for text in (study.findings, study.impression))
+    texts = (" ".join(sentences_of(text, raw=raw)) for text in sections)
+    tokenizer = train_tokenizer(texts, vocabulary_size)
+    (section_break,) = TextEncoder(tokenizer.tokens, tokenizer.merges).encode(SECTION_BREAK)
+    return tokenizer, section_break

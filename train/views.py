@@ -6,9 +6,10 @@ import dataclasses
 import json
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,7 +18,8 @@ from torch import Tensor
 from .._atomic import replacing
 from ..convert import Architecture, random_checkpoint
 from ..errors import ImageError
-from .data import Study
+from ..report import Report
+from .data import Image, Study
 from .engine import load_on_cpu
 from .team import Team
 
@@ -37,7 +39,8 @@ _STAND_IN = Architecture(
     vocabulary_size=8,
 )
 _STUDIES_PER_LINE = 500
-_VIEW_DROPOUT = 0.2  # a model of several views must also read a study that lacks some
+_VIEW_DROPOUT = 0.2
+_View = TypeVar("_View")
 
 
 def with_views_read(studies: Sequence[Study], views: int, cache: Path, team: Team) -> list[Study]:
@@ -45,12 +48,9 @@ def with_views_read(studies: Sequence[Study], views: int, cache: Path, team: Tea
 
     Every image is decoded once here, so that a damaged one cannot stop a run hours later.
     """
-    if team.leads and not cache.exists():
-        with replacing(cache) as partial:
-            partial.write_text(json.dumps(_ask_engine(studies, views)))
-    team.wait()
+    answers = _asked_once(lambda: _ask_engine(studies, views), cache, team)
     kept = []
-    for study, answer in zip(studies, json.loads(cache.read_text()), strict=True):
+    for study, answer in zip(studies, answers, strict=True):
         if isinstance(answer, str):
             _log.warning("Left out: %s", answer)
         elif any(study.images[index].view != "lateral" for index in answer):
@@ -60,19 +60,71 @@ def with_views_read(studies: Sequence[Study], views: int, cache: Path, team: Tea
     return kept
 
 
-def _ask_engine(studies: Sequence[Study], views: int) -> list[list[int] | str]:
-    """The engine chooses before it runs the network, so any small network gives the answer."""
+def with_views_named(studies: Sequence[Study], views: int, cache: Path, team: Team) -> list[Study]:
+    """The studies with their first images, each called frontal or lateral by the data or the guard.
+
+    As above, every image is decoded once.
+    """
+    images = [image for study in studies for image in study.images[:views]]
+
+    def view_of(report: Report) -> list[str]:
+        is_lateral = any(warning.code == "wrong_view" for warning in report.warnings)
+        return ["lateral" if is_lateral else "frontal"]
+
+    answers = iter(
+        _asked_once(lambda: _each_report([[i.path] for i in images], 1, view_of), cache, team)
+    )
+    kept = []
+    for study in studies:
+        pairs = [(image, next(answers)) for image in study.images[:views]]
+        if faults := [answer for _, answer in pairs if isinstance(answer, str)]:
+            _log.warning("Left out: %s", faults[0])
+        else:
+            named = tuple(Image(image.path, image.view or view) for image, (view,) in pairs)
+            kept.append(dataclasses.replace(study, images=named))
+    return kept
+
+
+def _asked_once(ask: Callable[[], list[Any]], cache: Path, team: Team) -> list[Any]:
+    if team.leads and not cache.exists():
+        with replacing(cache) as partial:
+            partial.write_text(json.dumps(ask()))
+    team.wait()
+    return list(json.loads(cache.read_text()))
+
+
+def _ask_engine(studies: Sequence[Study], views: int) -> list[Any]:
+    def views_read(report: Report) -> list[int]:
+        return list(np.flatnonzero(report.attention.sum(axis=(0, 2, 3))).tolist())
+
+    return _each_report([[i.path for i in study.images] for study in studies], views, views_read)
+
+
+def _each_report(
+    studies: list[list[Path]], views: int, answer: Callable[[Report], list[Any]]
+) -> list[Any]:
+    """Each study's answer, or its error as text.
+
+    The engine checks and chooses views before it runs the network, so any small network will do.
+    """
     model = load_on_cpu(random_checkpoint(dataclasses.replace(_STAND_IN, views=views)))
-    paths = [[image.path for image in study.images] for study in studies]
-    answers: list[list[int] | str] = []
-    for report in model.generate_many(paths, errors="return", min_tokens=1, max_tokens=1):
+    answers: list[Any] = []
+    for report in model.generate_many(studies, errors="return", min_tokens=1, max_tokens=1):
         if len(answers) % _STUDIES_PER_LINE == 0:
             _log.info("images %d/%d", len(answers), len(studies))
-        if isinstance(report, ImageError):
-            answers.append(str(report))
-        else:
-            answers.append(np.flatnonzero(report.attention.sum(axis=(0, 2, 3))).tolist())
+        answers.append(str(report) if isinstance(report, ImageError) else answer(report))
     return answers
+
+
+def some_of(views: Sequence[_View], rng: random.Random | None) -> Sequence[_View]:
+    """A model of several views must also read a study that lacks some."""
+    return [view for view in views if not rng or rng.random() > _VIEW_DROPOUT] or views
+
+
+def presence(studies: Sequence[Sized]) -> Tensor:
+    """[studies, views]"""
+    counts = torch.tensor([len(views) for views in studies])
+    return torch.arange(int(counts.max())) < counts[:, None]
 
 
 @dataclass(frozen=True)
@@ -84,14 +136,8 @@ class Views:
 
     @classmethod
     def of(cls, studies: Sequence[Study], rng: random.Random | None = None) -> Views:
-        chosen = [
-            [image for image in study.images if not rng or rng.random() > _VIEW_DROPOUT]
-            or study.images
-            for study in studies
-        ]
-        counts = torch.tensor([len(images) for images in chosen])
-        paths = [image.path for images in chosen for image in images]
-        return cls(paths, torch.arange(int(counts.max())) < counts[:, None])
+        chosen = [some_of(study.images, rng) for study in studies]
+        return cls([image.path for images in chosen for image in images], presence(chosen))
 
     def by_study(self, values: Tensor, padding: float = 0) -> Tensor:
         """From [images, ...] to [studies, views, ...]."""

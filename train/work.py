@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import fcntl
 import hashlib
 import json
@@ -11,18 +10,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .._atomic import replacing
-from ..convert.model_file import read_metadata
 from .data import DataError, Study
-from .recipes import Recipe
 
 VERSION = 1
 
 
 @contextlib.contextmanager
-def claim(folder: Path, recipe: Recipe, studies: Sequence[Study]) -> Iterator[None]:
+def claim(folder: Path, settings: dict[str, object], studies: Sequence[Study]) -> Iterator[None]:
     """Refuses a folder that is in use, or whose checkpoints are those of another run."""
     folder.mkdir(parents=True, exist_ok=True)
-    record, run = folder / "run.json", _describe(recipe, studies)
+    record, run = folder / "run.json", _describe(settings, studies)
     with (folder / "lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -59,17 +56,13 @@ def _differs(earlier: object, now: object) -> bool:
     return earlier != now
 
 
-def _describe(recipe: Recipe, studies: Sequence[Study]) -> dict[str, object]:
+def _describe(settings: dict[str, object], studies: Sequence[Study]) -> dict[str, object]:
     """Names images without their folder, so that the data may move."""
     digest = hashlib.sha256()
     for study in studies:
         images = [(image.path.name, image.view) for image in study.images]
         fields = (study.patient, study.split, images, study.findings, study.impression, study.tags)
         digest.update(json.dumps(fields).encode())
-    run = dataclasses.asdict(recipe) | {
-        "start": recipe.start and read_metadata(recipe.start)["checksum"],
-        "studies": digest.hexdigest(),
-        "version": VERSION,
-    }
+    run = settings | {"studies": digest.hexdigest(), "version": VERSION}
     del run["precision"]  # it touches only the model file
     return dict(json.loads(json.dumps(run)))

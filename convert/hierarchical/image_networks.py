@@ -155,7 +155,7 @@ class AbnormalityHead(nn.Module):
         self.patch = nn.Linear(arch.embedding_width, 1)  # each patch's own logit, for the map
 
     def summary(self, embeddings: Tensor) -> Tensor:
-        grid = embeddings.mT.unflatten(2, (PATCHES_PER_SIDE, PATCHES_PER_SIDE))
+        grid = embeddings.mT.reshape(len(embeddings), -1, PATCHES_PER_SIDE, PATCHES_PER_SIDE)
         summary: Tensor = self.whole(self.near(grid).tanh()).tanh().flatten(1)
         return summary
 

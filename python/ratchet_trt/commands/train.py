@@ -7,7 +7,7 @@ import logging
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,7 +16,11 @@ from ..options import one_of
 from .common import complain, reporting, require_extra
 
 if TYPE_CHECKING:
+    from ..train.data import Collection
+    from ..train.hierarchical.recipe import HierarchicalRecipe
     from ..train.recipes import Recipe
+
+    AnyRecipe = Recipe | HierarchicalRecipe
 
 _FROM_PRESET = "the preset's"
 
@@ -25,14 +29,18 @@ def train(
     data: Annotated[Path, typer.Argument(readable=False, help="A manifest, or a known layout.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .ratchet file to write.")],
     preset: Annotated[
-        str | None, typer.Option(metavar="starter|paper|tiny", show_default="starter")
+        str | None,
+        typer.Option(
+            help="starter, paper, tiny, hierarchical or hierarchical-paper.", show_default="starter"
+        ),
     ] = None,
     model: Annotated[
         str | None, typer.Option(help="A model to fine-tune, in place of a preset.")
     ] = None,
     images: Annotated[Path | None, typer.Option(help="Where relative image paths start.")] = None,
     views: Annotated[
-        int | None, typer.Option(min=1, help="The most views of a study to read.", show_default="1")
+        int | None,
+        typer.Option(min=1, help="The most views of a study to read.", show_default=_FROM_PRESET),
     ] = None,
     work: Annotated[
         Path | None,
@@ -57,6 +65,16 @@ def train(
         str | None, typer.Option(metavar="fp32|fp16|int8", show_default=_FROM_PRESET)
     ] = None,
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
+    lung_boxes: Annotated[
+        Path | None, typer.Option(help="Hierarchical: a boxes.jsonl to train the lung finder on.")
+    ] = None,
+    nih: Annotated[
+        Path | None, typer.Option(help="Hierarchical: a folder of ChestX-ray14 to pretrain on.")
+    ] = None,
+    without: Annotated[
+        str | None,
+        typer.Option(metavar="adnet|impression-decoder", help="Hierarchical: an ablation."),
+    ] = None,
 ) -> None:
     """Train a model on your own studies, or fine-tune one."""
     from ..convert.files import read_json_object
@@ -65,6 +83,7 @@ def train(
     with reporting():
         require_extra("train", "train")
         from ..train.data import read_collection
+        from ..train.hierarchical.recipe import ABLATIONS
 
         one_of("--device", device, ("auto", "cpu", "cuda"))
         if model is not None and (preset or imagenet):
@@ -72,17 +91,20 @@ def train(
         recipe = _recipe(preset, model).with_stages(
             **_positive(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
         )
-        recipe = dataclasses.replace(
+        recipe = _with_options(
             recipe,
             architecture=dataclasses.replace(
                 recipe.architecture, views=views or recipe.architecture.views
             ),
             precision=one_of("--precision", precision or recipe.precision, PRECISIONS),
-            imagenet=imagenet,
             most_steps=max_steps,
+            imagenet=imagenet,
             raw_text=raw_text,
+            lung_boxes=lung_boxes,
+            nih=nih,
+            without=without and one_of("--without", without, ABLATIONS),
         )
-        if recipe.start and output.exists() and recipe.start.samefile(output):
+        if model is not None and output.exists() and find_model(model).samefile(output):
             raise ValueError(f"the output would replace the model, {model}. Name another.")
         check_output(output)
         entries = {"name": output.stem} | (read_json_object(card) if card else {})
@@ -95,20 +117,39 @@ def train(
         for path in collection.missing_images:
             log.warning("%s: the image is missing.", path)
 
-        from ..train.run import train as run
-
         folder = work or output.with_suffix(".work")
-        run(collection, recipe, output, folder, device=device, card=entries)
+        _run(collection, recipe, output, folder, device=device, card=entries)
         if log.isEnabledFor(logging.INFO):
             complain(f"Wrote {output}. Score it with `evaluate`; {folder} is no longer needed.")
 
 
-def _recipe(preset: str | None, model: str | None) -> Recipe:
-    from ..train.recipes import PRESETS, fine_tuning
+def _recipe(preset: str | None, model: str | None) -> AnyRecipe:
+    from ..train import recipes
+    from ..train.hierarchical.recipe import PRESETS
 
     if model is not None:
-        return fine_tuning(find_model(model))
-    return PRESETS[one_of("--preset", preset or "starter", PRESETS)]
+        return recipes.fine_tuning(find_model(model))
+    presets: dict[str, AnyRecipe] = {**recipes.PRESETS, **PRESETS}
+    return presets[one_of("--preset", preset or "starter", presets)]
+
+
+def _with_options(recipe: AnyRecipe, **options: Any) -> AnyRecipe:
+    given = {name: value for name, value in options.items() if value}
+    if foreign := [name for name in given if not hasattr(recipe, name)]:
+        flag = f"--{foreign[0].replace('_', '-')}"
+        raise ValueError(f"the '{recipe.name}' recipe has no use for {flag}. Leave it out.")
+    return dataclasses.replace(recipe, **given)
+
+
+def _run(collection: Collection, recipe: AnyRecipe, *paths: Path, **options: Any) -> None:
+    from ..train import run
+    from ..train.hierarchical import run as hierarchical
+    from ..train.recipes import Recipe
+
+    if isinstance(recipe, Recipe):
+        run.train(collection, recipe, *paths, **options)
+    else:
+        hierarchical.train(collection, recipe, *paths, **options)
 
 
 def _positive(**options: float | None) -> dict[str, float]:

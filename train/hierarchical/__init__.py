@@ -1,0 +1,1 @@
+"""Trains the hierarchical model, in the stages that docs/hierarchical.md describes."""

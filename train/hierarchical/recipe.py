@@ -1,0 +1,85 @@
+"""The hierarchical presets."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...convert import HierarchicalArchitecture
+from ..recipes import Stage
+
+ABLATIONS = ("adnet", "impression-decoder")
+
+
+@dataclass(frozen=True)
+class HierarchicalRecipe:
+    name: str
+    architecture: HierarchicalArchitecture  # with the most tags and tokens that it may have
+    lungs: Stage
+    pretraining: Stage
+    triplets: Stage
+    abnormality: Stage
+    ranking: Stage
+    writing: Stage
+    dropout: float = 0.1
+    precision: str = "fp16"  # of the model file
+    lung_boxes: Path | None = None  # without them, the bundled model's lung finder is kept
+    nih: Path | None = None  # without it, the studies' tags and the starter take its place
+    without: str | None = None  # one of ABLATIONS
+    most_steps: int | None = None  # in any one stage
+
+    def with_stages(self, **changes: float) -> HierarchicalRecipe:
+        """The same changes to the three stages that learn from the studies themselves."""
+        return dataclasses.replace(
+            self,
+            abnormality=self.abnormality.changed(**changes),
+            ranking=self.ranking.changed(**changes),
+            writing=self.writing.changed(**changes),
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """What a resumed run must share. An ablation reuses the stages that it leaves alone."""
+        sets = {"lung_boxes": bool(self.lung_boxes), "nih": bool(self.nih)}
+        return dataclasses.asdict(self) | sets | {"without": None}
+
+    def ablated(self, arch: HierarchicalArchitecture) -> HierarchicalArchitecture:
+        if self.without == "adnet":
+            return dataclasses.replace(arch, abnormality_threshold=0.0)
+        return dataclasses.replace(arch, impression_layers=None) if self.without else arch
+
+
+_NARROW = HierarchicalArchitecture(
+    stem_widths=(8, 24, 48),
+    stem_strides=(2, 2, 2),
+    block_widths=(64, 96, 160, 256),
+    block_strides=(1, 2, 2, 1),
+    patch_block_strides=(1, 2, 2, 1),
+    patch_steps=(61, 59),  # the published steps never reach the lungs' bases
+    embedding_width=128,
+    abnormality_width=64,
+    tag_heads=4,
+    tag_head_width=32,
+    tag_width=128,
+    layers=2,
+    width=128,
+    heads=4,
+    ffn_width=192,
+)
+
+_BUNDLED = HierarchicalRecipe(
+    "hierarchical",
+    _NARROW,
+    lungs=Stage(100, 24, 4e-3, least_steps=1200),
+    pretraining=Stage(18, 16, 4e-3, least_steps=6400),
+    triplets=Stage(16, 48, 1.5e-3, least_steps=2000),
+    abnormality=Stage(8, 64, 2e-3, least_steps=300),
+    ranking=Stage(4, 12, 5e-4, least_steps=300),
+    writing=Stage(8, 24, 2e-3, least_steps=800),
+)
+_PAPER = dataclasses.replace(
+    _BUNDLED, name="hierarchical-paper", architecture=HierarchicalArchitecture()
+)
+
+PRESETS = {recipe.name: recipe for recipe in (_BUNDLED, _PAPER)}
