@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ratchet_trt
-from ratchet_trt.bench import sample_image
+from ratchet_trt.bench import benchmark, sample_image
 from ratchet_trt.bench.comparison import exactly
 from ratchet_trt.bench.timing import interleaved, timed_from_rest
 from support import assert_same_report, unavailable
@@ -54,6 +54,19 @@ def test_batch_of_16(int8_file, show):
         for together, alone in zip(batched(), singly(), strict=True):
             assert_same_report(together, alone)
         show(compare({"one at a time": singly, "generate_many": batched}, rounds=5))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_hierarchical_model_against_onnx_runtime(precision, show):
+    options = {"backend": "cpu", "precision": precision, "threads": THREADS, "views": 2}
+    figures = benchmark("hierarchical-paper", runs=7, peers=True, **options)
+    peers = {peer["precision"]: peer for peer in figures["peers"]}
+    if not peers:
+        unavailable("this needs ONNX Runtime. Run: pip install '.[peers]'")
+    assert peers["fp32"]["same_tokens"]
+    assert 0 < figures["impression_tokens"] < figures["tokens"]
+    line = "{name} {median_ms:.1f} ms; ratchet_trt {ours_ms:.1f} ms, {ratio:.2f} times as fast"
+    show(line.format_map(peers[precision]))
 
 
 @contextlib.contextmanager

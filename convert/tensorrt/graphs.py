@@ -28,30 +28,32 @@ def encoder_graph(
 ) -> onnx.ModelProto:
     """From `views` images of each study to every layer's cross-attention keys and values."""
     graph = _Graph("encoder", model, precision)
-    buffers, decoder = model.config["encoder"]["buffers"], model.config["decoder"]
-    side = buffers[0]["rows"]
+    network = model.config["encoder"]
+    side = network["buffers"][0]["rows"]
     images = graph.input("images", np.float32, [batch, views, side, side])
+    written = graph.image_network(network, graph.reshape(images, batch * views, 1, side, side))
+    cells = graph.op("Transpose", written[network["steps"][-1]["target"]], perm=[0, 2, 3, 1])
+    memory = graph.widen(graph.reshape(cells, -1, model.config["decoder"]["width"]))
+    graph.output_cache("image_cache", memory, "cross", batch, views * model.cells)
+    return graph.finish()
 
-    # What each of the engine's buffers would hold by now, with its number of channels.
-    contents = {0: (graph.narrow(graph.reshape(images, batch * views, 1, side, side)), 1)}
 
-    def first_channels(buffer: int, count: int) -> str:
-        value, filled = contents[buffer]
-        return value if count == filled else graph.slice(value, 1, 0, count)
-
-    for step in model.config["encoder"]["steps"]:
-        value = graph.image_step(step, first_channels(step["source"], step["in_channels"]))
-        if kept := step["first_channel"]:
-            value = graph.op("Concat", first_channels(step["target"], kept), value, axis=1)
-        contents[step["target"]] = (value, kept + step["out_channels"])
-
-    memory = graph.reshape(graph.op("Transpose", value, perm=[0, 2, 3, 1]), -1, decoder["width"])
-    names = [f"decoder.{n}.cross.{p}" for n in range(decoder["layers"]) for p in ("key", "value")]
-    projected = graph.narrow(graph.linear(graph.widen(memory), *names))
-    length, heads, width = views * model.cells, decoder["heads"], decoder["head_width"]
-    by_cell = graph.reshape(projected, batch, length, len(names), heads, width)
-    cache = graph.op("Transpose", by_cell, perm=[0, 2, 3, 1, 4])
-    graph.output("image_cache", cache, graph.dtype, [batch, len(names), heads, length, width])
+def features_graph(
+    model: StoredModel, precision: str, *, network: str, batch: int = 1
+) -> onnx.ModelProto:
+    """From images to [batch, cells, channels], through a hierarchical model's image network."""
+    graph, config = _Graph(network, model, precision), model.config[network]
+    buffers = config["buffers"]
+    images = graph.input(
+        "images", np.float32, [batch, 1, buffers[0]["rows"], buffers[0]["columns"]]
+    )
+    written = graph.image_network(config, images)
+    targets = config.get("outputs") or [config["steps"][-1]["target"]]
+    cells = sum(buffers[target]["rows"] * buffers[target]["columns"] for target in targets)
+    channels = buffers[targets[0]]["channels"]
+    grids = [graph.op("Transpose", written[target], perm=[0, 2, 3, 1]) for target in targets]
+    features = graph.op("Concat", *(graph.reshape(g, batch, -1, channels) for g in grids), axis=1)
+    graph.output("features", graph.widen(features), np.float32, [batch, cells, channels])
     return graph.finish()
 
 
@@ -97,6 +99,7 @@ class _Graph(GraphBuilder):
     def __init__(self, name: str, model: StoredModel, precision: str) -> None:
         super().__init__(name)
         self.tensors, self.dtype = model.tensors, PRECISIONS[precision]
+        self.sizes = model.config["decoder"]
 
     def narrow(self, value: str) -> str:
         return value if self.dtype is np.float32 else self.cast(value, self.dtype)
@@ -119,8 +122,36 @@ class _Graph(GraphBuilder):
         product = self.multiply(self.narrow(x), self.constant(weight, self.dtype))
         return self.op("Add", product, self.constant(bias[None], np.float32))
 
-    def image_step(self, step: dict[str, Any], x: str) -> str:
-        name, kernel = step["name"], step["kernel"]
+    def output_cache(self, name: str, memory: str, source: str, batch: int, length: int) -> None:
+        """Every layer's keys and values for the attention to `source`."""
+        layers, heads, width = (self.sizes[size] for size in ("layers", "heads", "head_width"))
+        names = [f"decoder.{n}.{source}.{p}" for n in range(layers) for p in ("key", "value")]
+        projected = self.narrow(self.linear(memory, *names))
+        by_cell = self.reshape(projected, batch, length, len(names), heads, width)
+        cache = self.op("Transpose", by_cell, perm=[0, 2, 3, 1, 4])
+        self.output(name, cache, self.dtype, [batch, len(names), heads, length, width])
+
+    def image_network(self, network: dict[str, Any], images: str) -> dict[int, str]:
+        """What each of the engine's buffers would hold in the end, with the channels first."""
+        contents, filled = {0: self.narrow(images)}, {0: 1}
+
+        def channels(buffer: int, start: int, end: int) -> str:
+            whole = (start, end) == (0, filled[buffer])
+            return contents[buffer] if whole else self.slice(contents[buffer], 1, start, end)
+
+        for step in network["steps"]:
+            target, kept = step["target"], step["first_channel"]
+            end = kept + step["out_channels"]
+            value = self._image_step(step, channels(step["source"], 0, step["in_channels"]))
+            if step.get("add"):
+                value = self.op("Add", channels(target, kept, end), value)
+            if kept:
+                value = self.op("Concat", channels(target, 0, kept), value, axis=1)
+            contents[target], filled[target] = value, end
+        return contents
+
+    def _image_step(self, step: dict[str, Any], x: str) -> str:
+        name, kernel, inputs = step["name"], step["kernel"], step["in_channels"]
         if step["preactivation"]:
             for kind, part in (("Mul", "scale"), ("Add", "shift")):
                 values = self.tensors[f"{name}.preactivation.{part}"].reshape(1, -1, 1, 1)
@@ -132,10 +163,16 @@ class _Graph(GraphBuilder):
             "pads": [step["padding"]] * 4,
         }
         if step["op"] == "max_pool":
-            return self.op("MaxPool", x, **window)
+            if step.get("overhang"):
+                window["ceil_mode"] = 1
+            return x if kernel == step["stride"] == 1 else self.op("MaxPool", x, **window)
         if step["op"] == "average_pool":
             return self.op("AveragePool", x, count_include_pad=1, **window)
-        weight = self.tensors[name].reshape(-1, kernel, kernel, step["in_channels"])
+        if step["op"] == "separable_convolution":
+            filters = self.tensors[f"{name}.depthwise"].reshape(inputs, 1, kernel, kernel)
+            x = self.op("Conv", x, self.constant(filters, self.dtype), group=inputs, **window)
+            kernel, window = 1, {"kernel_shape": [1, 1]}
+        weight = self.tensors[name].reshape(-1, kernel, kernel, inputs)
         parameters = (weight.transpose(0, 3, 1, 2), self.tensors[f"{name}.bias"])
         x = self.op("Conv", x, *(self.constant(p, self.dtype) for p in parameters), **window)
         return self.op("Relu", x) if step["relu"] else x
@@ -153,7 +190,7 @@ class _Source:
 class _Step(_Graph):
     def __init__(self, model: StoredModel, precision: str, batch: int) -> None:
         super().__init__("step", model, precision)
-        self.batch, self.sizes = batch, model.config["decoder"]
+        self.batch = batch
         self.inner = self.sizes["heads"] * self.sizes["head_width"]
         length = self.sizes["positions"]
         history = self.input("history", np.int32, [batch, length])

@@ -20,7 +20,7 @@ class GraphBuilder:
     def __init__(self, name: str) -> None:
         self._graph = onnx.GraphProto(name=name)
 
-    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int]) -> str:
+    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
         self._graph.input.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
         return name
 

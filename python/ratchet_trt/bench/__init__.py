@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import logging
 import statistics
 import subprocess
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from .. import _engine
-from ..convert import PUBLISHED
+from ..convert.model_file import read_metadata
 from ..errors import ModelError
 from ..gpu import Device
 from ..images.arrays import Pixels
@@ -25,10 +26,14 @@ from ..options import one_of
 from .comparison import compare_on_cpu, compare_on_gpu, exactly
 from .limit import machine_limit
 from .machine import peak_memory_mb, processor_name
+from .peers import peers_left_out
 from .timing import timed
 
 PAPER_SECONDS = 0.12
+# The published sizes, and their names in `convert`. Plain "hierarchical" is the bundled model.
+SIZES = {"paper": "paper", "wide": "wide", "hierarchical-paper": "hierarchical"}
 _PEER_ROUNDS = 7
+_USUAL_VIEWS = 2  # a frontal and a lateral one
 _log = logging.getLogger(__name__)
 
 
@@ -42,20 +47,24 @@ def benchmark(
     tokens: int = 128,
     runs: int = 30,
     peers: bool = False,
+    views: int | None = None,
 ) -> dict[str, Any]:
-    """Times reports of exactly `tokens` tokens, on as many views as the model reads.
+    """Times reports of exactly `tokens` tokens.
 
+    A study has by default two views for a hierarchical model, and all that a RATCHET reads.
     docs/performance.md describes each figure.
     """
     one_of("backend", backend, BACKENDS)
     one_of("precision", precision, PRECISIONS)
-    with _model_file(model, precision) as path:
+    with _model_file(model, precision, tokens) as path:
         load_ms, loaded = timed(
             lambda: load(path, backend=backend, precision=precision, device=device, threads=threads)
         )
         with loaded:
-            study = [sample_image()] * loaded.max_views
-            figures = {
+            config = json.loads(read_metadata(path)["config"])
+            is_hierarchical = config["kind"] == "hierarchical"
+            study = _sample_study(views, loaded.max_views, is_hierarchical)
+            figures: dict[str, Any] = {
                 "model": model,
                 "backend": loaded.backend,
                 "precision": loaded.precision,
@@ -68,15 +77,18 @@ def benchmark(
                 "runs": runs,
                 "paper_s": PAPER_SECONDS,
                 "load_ms": load_ms,
-                **_measure(loaded, study, tokens, runs),
+                **_measure(loaded, study, tokens, runs, config),
                 "peers": [],
+                "left_out": peers_left_out(loaded.backend) if peers and is_hierarchical else {},
             }
             rounds = min(runs, _PEER_ROUNDS)
             if loaded.backend == "cpu":
                 if peers:
                     figures |= compare_on_cpu(loaded, path, study, tokens, rounds)
-                figures["limit"] = machine_limit(loaded, path, tokens)
-            elif peers:
+                figures["limit"] = machine_limit(
+                    loaded, config, len(study), tokens, figures["impression_tokens"]
+                )
+            elif peers and not is_hierarchical:
                 figures |= compare_on_gpu(loaded, path, device, study, tokens, rounds)
             return figures
 
@@ -86,28 +98,47 @@ def sample_image(size: int = 512) -> Pixels:
     return np.random.default_rng(0).random((size, size), dtype=np.float32)
 
 
+def _sample_study(views: int | None, most: int, is_hierarchical: bool) -> list[Pixels]:
+    if views is None:
+        views = min(_USUAL_VIEWS, most) if is_hierarchical else most
+    if not 1 <= views <= most:
+        raise ValueError(f"views must be from 1 to {most} for this model, but got {views}.")
+    return [sample_image()] * views
+
+
 @contextlib.contextmanager
-def _model_file(model: str, precision: str) -> Iterator[Path]:
-    if model not in PUBLISHED:
+def _model_file(model: str, precision: str, tokens: int) -> Iterator[Path]:
+    if model not in SIZES:
         yield find_model(model)
         return
     with tempfile.TemporaryDirectory() as folder:
         _log.info("Making the %s size with random weights.", model)
         path = Path(folder) / f"{model}.ratchet"
-        saved_as = "int8" if precision == "auto" else precision
-        arguments = ["convert", "--random", model, "--precision", saved_as, "-o", str(path)]
+        arguments = [
+            SIZES[model],
+            "int8" if precision == "auto" else precision,
+            str(tokens),
+            str(path),
+        ]
         # In another process, so that the converter's memory is not counted as the engine's.
         made = subprocess.run(
-            [sys.executable, "-m", "ratchet_trt", *arguments], capture_output=True, text=True
+            [sys.executable, "-m", f"{__name__}.random_model", *arguments],
+            capture_output=True,
+            text=True,
         )
         if made.returncode:
             raise ModelError(f"cannot make the {model} size: {made.stderr.strip()}")
         yield path
 
 
-def _measure(model: Model, study: list[Pixels], tokens: int, runs: int) -> dict[str, Any]:
+def _measure(
+    model: Model, study: list[Pixels], tokens: int, runs: int, config: dict[str, Any]
+) -> dict[str, Any]:
     length = exactly(tokens)
-    model.generate(study, **length)  # touches every page once
+    inputs = model.generate(study, **length).token_ids[:-1]  # touches every page once
+    impression = (
+        config["tokens"]["impression"] if config["decoder"].get("impression_layers") else None
+    )
     latencies, timings = [], []
     for _ in range(runs):
         elapsed, report = timed(lambda: model.generate(study, **length))
@@ -119,6 +150,7 @@ def _measure(model: Model, study: list[Pixels], tokens: int, runs: int) -> dict[
     batch = [study] * min(runs, _engine.MAX_BATCH)
     batch_ms = [timed(lambda: list(model.generate_many(batch, **length)))[0] for _ in range(4)]
     return {
+        "impression_tokens": len(inputs) - inputs.index(impression) if impression in inputs else 0,
         "median_ms": statistics.median(latencies),
         "p99_ms": float(np.percentile(latencies, 99)),
         "stages_ms": stages,

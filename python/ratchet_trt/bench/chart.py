@@ -7,7 +7,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from .._atomic import replacing
-from ..convert import PUBLISHED
+from . import SIZES
 
 _WIDTH, _MARGIN, _TOP, _ROW, _BAR = 880, 28, 116, 34, 20
 _LEFT, _LONGEST = 248, 480  # where the bars start, and the length of the slowest
@@ -48,7 +48,7 @@ def write_chart(figures: dict[str, Any], path: Path) -> None:
     title = f"Milliseconds for a report of {figures['tokens']} tokens"
     svg.text(_MARGIN, 42, title, "title")
     model, machine = figures["model"], "{threads} threads of {processor}".format_map(figures)
-    weights = f"The {model} size with random weights" if model in PUBLISHED else Path(model).name
+    weights = f"The {model} size with random weights" if model in SIZES else Path(model).name
     svg.text(_MARGIN, 65, f"{weights}, on {machine}. Shorter is better.", "note")
     svg.text(_WIDTH - _MARGIN, _TOP - 14, "our speed-up", "note ratio")
     for index, row in enumerate(rows):

@@ -13,7 +13,7 @@ from ..loading import load
 from ..model import Model
 from ..report import Report
 from .cpu_peer import CpuPeer
-from .peers import Peer, cpu_peers, installed_peers
+from .peers import Peer, cpu_peers, gpu_peers
 from .timing import Times, interleaved, timed, timed_from_rest
 
 Figures = dict[str, Any]
@@ -45,25 +45,25 @@ def compare_on_gpu(
         )["both"]
         return {**_versus(peer.name, both["theirs"], both["ours"]), "same_tokens": same_tokens}
 
-    return {"peers": list(map(compare, installed_peers(model, path, device)))}
+    return {"peers": list(map(compare, gpu_peers(model, path, device)))}
 
 
 def compare_on_cpu(
     model: Model, path: Path, study: list[Pixels], tokens: int, rounds: int
 ) -> Figures:
-    peers = list(cpu_peers(path, model.threads))
+    peers = list(cpu_peers(path, model.threads, len(study)))
     if not peers:
         return {}
-    preprocessed = model.preprocess(study)
+    inputs = {peer: peer.prepare(model, study) for peer in peers}
     with load(path, backend="cpu", precision="fp32", threads=model.threads) as unrounded:
         expected = unrounded.generate(study, **exactly(tokens)).token_ids
-    same_tokens = {peer: peer.generate(preprocessed, tokens) == expected for peer in peers}
+    same_tokens = {peer: peer.generate(inputs[peer], tokens) == expected for peer in peers}
     for peer in peers:
         if peer.precision == "fp32" and not same_tokens[peer]:
             _log.warning("%s wrote other tokens than ratchet_trt does in fp32.", peer.name)
 
     write = functools.partial(model.generate, study, **exactly(tokens))
-    turns = {p.name: functools.partial(_peer_times, p, preprocessed, tokens) for p in peers}
+    turns = {p.name: functools.partial(_peer_times, p, inputs[p], tokens) for p in peers}
     times = interleaved({**turns, "ours": functools.partial(report_times, write)}, rounds)
     ours = times.pop("ours")
 

@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 from ..convert.architecture import END_TOKEN, START_TOKEN
 from ..convert.model_file import StoredModel
 from ..images.arrays import Pixels
+from ..model import Model
 
 Floats = NDArray[np.float32]
+Step = Callable[[Floats, int], Floats]  # from a token's embedding and position to the logits
 QUERY_KEY_VALUE = ("query", "key", "value")
 
 
@@ -26,6 +28,10 @@ class CpuPeer(ABC):
     name: str
     precision: str
     has_encoder = True  # if not, `encode` only prepares the decoder and its time means nothing
+
+    def prepare(self, model: Model, study: list[Pixels]) -> Pixels:
+        """The input of `encode`. No peer is charged for making it."""
+        return model.preprocess(study)
 
     @abstractmethod
     def encode(self, preprocessed: Pixels) -> None:
@@ -46,13 +52,18 @@ def as_batch(preprocessed: Pixels) -> Pixels:
 
 
 def decode_greedily(
-    model: StoredModel, tokens: int, step: Callable[[Floats, int], Floats]
+    model: StoredModel,
+    tokens: int,
+    step: Step,
+    begin_impression: Callable[[int], Step] | None = None,
 ) -> list[int]:
-    """`step` takes a token's embedding and its position, and returns the logits."""
+    """`begin_impression` gets the impression token's position, and returns the step from there."""
     table, codes = model.tensors["decoder.embedding"], model.tensors["decoder.positions"]
     scale = np.float32(model.config["decoder"]["embedding_scale"])
     ids = [START_TOKEN]
     for position in range(tokens):
+        if begin_impression and ids[-1] == model.config["tokens"]["impression"]:
+            step, begin_impression = begin_impression(position), None
         logits = step(table[ids[-1]] * scale + codes[position], position)
         logits[..., END_TOKEN] = -np.inf
         ids.append(int(logits.argmax()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
@@ -18,49 +19,63 @@ from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, as_batch, decode_greedil
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library starts
 import onnxruntime
 
-_FUSED = "com.microsoft"
+RUNTIME = f"ONNX Runtime {onnxruntime.__version__}"
+FUSED = "com.microsoft"
 # Without VNNI, the fastest int8 kernel overflows on weights of more than seven bits.
 _LARGEST_WEIGHT = 63
 
 
 class OnnxRuntimePeer(CpuPeer):
     def __init__(self, model: StoredModel, precision: str, threads: int) -> None:
-        self.name = f"ONNX Runtime {onnxruntime.__version__}, {precision}"
-        self.precision, self._model = precision, model
-        step = _StepGraph(model, precision)
+        self.name, self.precision, self._model = f"{RUNTIME}, {precision}", precision, model
         encoder = encoder_graph(model, "fp32", views=model.views)
-        self._encoder = _session(_with_batch_norms(encoder), threads)
-        self._decoder = _session(step.finish(), threads)
-
-        # Every tensor is bound once, so that a step neither copies nor allocates a cache.
-        self._arrays = step.arrays
-        self._binding = self._decoder.io_binding()
-        for tensor in self._decoder.get_inputs():
-            self._binding.bind_cpu_input(tensor.name, self._arrays[tensor.name])
-        for tensor in self._decoder.get_outputs():
-            array = self._arrays[tensor.name.removeprefix("longer.")]
-            value = onnxruntime.OrtValue.ortvalue_from_numpy(array)
-            self._binding.bind_ortvalue_output(tensor.name, value)
+        self._encoder = open_session(_with_batch_norms(encoder), threads)
+        sources = {"cross": model.views * model.cells}
+        step = StepGraph(model, precision, "decoder", model.config["decoder"]["layers"], sources)
+        self._step = BoundStep(step, threads)
 
     def encode(self, preprocessed: Pixels) -> None:
         (cache,) = self._encoder.run(None, {"images": as_batch(preprocessed)})
-        for index, keys_or_values in enumerate(cache[0]):
-            self._arrays[f"image.{index}"][0] = keys_or_values
+        self._step.attend_to("cross", cache[0])
 
     def decode(self, tokens: int) -> list[int]:
         return decode_greedily(self._model, tokens, self._step)
 
-    def _step(self, embedding: Floats, position: int) -> Floats:
-        self._arrays["embedding"][:] = embedding
-        self._arrays["position"][:] = position
-        self._decoder.run_with_iobinding(self._binding)
-        return self._arrays["logits"]
+
+class BoundStep:
+    """Every tensor is bound once, so that a step neither copies nor allocates a cache."""
+
+    def __init__(self, graph: StepGraph, threads: int) -> None:
+        self._session, self.arrays = open_session(graph.finish(), threads), graph.arrays
+        self._binding = self._session.io_binding()
+        for tensor in self._session.get_inputs():
+            if tensor.name in self.arrays:
+                self._binding.bind_cpu_input(tensor.name, self.arrays[tensor.name])
+        for tensor in self._session.get_outputs():
+            array = self.arrays[tensor.name.removeprefix("longer.")]
+            value = onnxruntime.OrtValue.ortvalue_from_numpy(array)
+            self._binding.bind_ortvalue_output(tensor.name, value)
+
+    def attend_to(self, source: str, cache: Floats) -> None:
+        """Takes each layer's keys and then values, as [2 * layers, heads, length, head width]."""
+        for index, keys_or_values in enumerate(cache):
+            self._binding.bind_cpu_input(f"{source}.{index}", keys_or_values[None])
+
+    def __call__(self, embedding: Floats, position: int) -> Floats:
+        self.arrays["embedding"][:] = embedding
+        self.arrays["position"][:] = position
+        self._session.run_with_iobinding(self._binding)
+        return self.arrays["logits"]
 
 
-def _session(graph: onnx.ModelProto, threads: int) -> onnxruntime.InferenceSession:
+def open_session(
+    graph: onnx.ModelProto, threads: int, *, rests: bool = False
+) -> onnxruntime.InferenceSession:
+    """One that `rests` does not spin after a run, and so leaves the cores to the next network."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    options.add_session_config_entry("session.force_spinning_stop", str(int(rests)))
     return onnxruntime.InferenceSession(
         graph.SerializeToString(), options, ["CPUExecutionProvider"]
     )
@@ -84,74 +99,95 @@ def _with_batch_norms(encoder: onnx.ModelProto) -> onnx.ModelProto:
     return encoder
 
 
-class _StepGraph(GraphBuilder):
-    """One token's way through the decoder, and in `arrays` the memory for its tensors."""
+class FusedGraph(GraphBuilder):
+    """A transformer's parts in ONNX Runtime's own operators."""
 
-    def __init__(self, model: StoredModel, precision: str) -> None:
-        super().__init__("step")
-        self._model, self._precision, self._sizes = model, precision, model.config["decoder"]
-        logits_shape = [self._sizes["vocabulary_size"]]
-        self.arrays = {"logits": np.zeros(logits_shape, np.float32)}
-        self._position = self._array("position", np.int32, 1)
-        x = self._array("embedding", np.float32, 1, 1, self._sizes["width"])
-        for layer in range(self._sizes["layers"]):
-            x = self._residual(x, self._attend_to_text(x, layer), f"decoder.{layer}.self")
-            x = self._residual(x, self._attend_to_image(x, layer), f"decoder.{layer}.cross")
-            x = self._residual(x, self._feed_forward(x, layer), f"decoder.{layer}.ffn")
-        self.output("logits", self._linear(x, "decoder.output"), np.float32, logits_shape)
+    def __init__(self, name: str, model: StoredModel, precision: str = "fp32") -> None:
+        super().__init__(name)
+        self.model, self._precision, self.sizes = model, precision, model.config["decoder"]
 
     def finish(self) -> onnx.ModelProto:
         graph = super().finish()
-        graph.opset_import.append(helper.make_opsetid(_FUSED, 1))
+        graph.opset_import.append(helper.make_opsetid(FUSED, 1))
         return graph
 
-    def _attend_to_text(self, x: str, layer: int) -> str:
-        name = f"decoder.{layer}.self"
-        parts = [f"{name}.{part}" for part in QUERY_KEY_VALUE]
-        self._graph.node.append(helper.make_node("Split", [self._linear(x, *parts)], parts, axis=2))
-        cache = self._cache("text", layer, self._sizes["positions"])
-        inputs = [*parts, "", "", *cache, self._position]
-        attended = self._attention(*inputs, past_present_share_buffer=1)
-        for longer in (f"longer.{part}" for part in cache):
-            self._graph.node[-1].output.append(longer)
-            self._graph.output.append(helper.make_empty_tensor_value_info(longer))
-        return self._linear(attended, f"{name}.output")
+    def floats(self, values: Floats) -> str:
+        return self.constant(values, np.float32)
 
-    def _attend_to_image(self, x: str, layer: int) -> str:
-        name = f"decoder.{layer}.cross"
-        cache = self._cache("image", layer, self._model.views * self._model.cells)
-        attended = self._attention(self._linear(x, f"{name}.query"), *cache)
-        return self._linear(attended, f"{name}.output")
-
-    def _feed_forward(self, x: str, layer: int) -> str:
-        name, slope = f"decoder.{layer}.ffn", float(self._sizes["ffn_negative_slope"])
-        hidden = self.op("LeakyRelu", self._linear(x, f"{name}.up"), alpha=slope)
-        return self._linear(hidden, f"{name}.down")
-
-    def _attention(self, *inputs: str, **attributes: int) -> str:
-        kind, heads = "DecoderMaskedMultiHeadAttention", self._sizes["heads"]
-        return self.op(kind, *inputs, num_heads=heads, domain=_FUSED, **attributes)
-
-    def _residual(self, x: str, update: str, name: str) -> str:
-        norm = (self._floats(self._model.tensors[f"{name}.norm.{p}"]) for p in ("scale", "shift"))
-        epsilon = float(self._sizes["layer_norm_epsilon"])
-        return self.op("SkipLayerNormalization", x, update, *norm, epsilon=epsilon, domain=_FUSED)
-
-    def _linear(self, x: str, *names: str) -> str:
-        weight, bias = joined(self._model, *names)
+    def linear(self, x: str, *names: str) -> str:
+        weight, bias = joined(self.model, *names)
         if self._precision == "fp32":
-            return self.op("Add", self.op("MatMul", x, self._floats(weight.T)), self._floats(bias))
+            return self.op("Add", self.op("MatMul", x, self.floats(weight.T)), self.floats(bias))
         whole, scales = quantized(weight, _LARGEST_WEIGHT)
-        factors = [self.constant(whole.T, np.int8), self._floats(scales), "", self._floats(bias)]
-        return self.op("DynamicQuantizeMatMul", x, *factors, domain=_FUSED)
+        factors = [self.constant(whole.T, np.int8), self.floats(scales), "", self.floats(bias)]
+        return self.op("DynamicQuantizeMatMul", x, *factors, domain=FUSED)
 
-    def _cache(self, source: str, layer: int, length: int) -> list[str]:
-        shape = (1, self._sizes["heads"], length, self._sizes["head_width"])
-        return [self._array(f"{source}.{2 * layer + part}", np.float32, *shape) for part in (0, 1)]
+    def query_key_value(self, x: str, name: str) -> list[str]:
+        parts = [f"{name}.{part}" for part in QUERY_KEY_VALUE]
+        self._graph.node.append(helper.make_node("Split", [self.linear(x, *parts)], parts, axis=2))
+        return parts
+
+    def residual(self, x: str, update: str, name: str) -> str:
+        norm = (self.floats(self.model.tensors[f"{name}.norm.{p}"]) for p in ("scale", "shift"))
+        epsilon = float(self.sizes["layer_norm_epsilon"])
+        return self.op("SkipLayerNormalization", x, update, *norm, epsilon=epsilon, domain=FUSED)
+
+    def feed_forward(self, x: str, name: str, slope: float = 0.0) -> str:
+        hidden = self.op("LeakyRelu", self.linear(x, f"{name}.up"), alpha=slope)
+        return self.residual(x, self.linear(hidden, f"{name}.down"), name)
+
+
+class StepGraph(FusedGraph):
+    """One token's way through the layers of `stack`, and in `arrays` the memory for its tensors.
+
+    `sources` gives the length of each thing that they attend to, or a name for one that varies.
+    """
+
+    def __init__(
+        self,
+        model: StoredModel,
+        precision: str,
+        stack: str,
+        layers: int,
+        sources: Mapping[str, int | str],
+    ) -> None:
+        super().__init__("step", model, precision)
+        self.arrays: dict[str, Floats] = {}
+        self._position = self._array("position", np.int32, 1)
+        x = self._array("embedding", np.float32, 1, 1, self.sizes["width"])
+        slope = float(self.sizes["ffn_negative_slope"])
+        for layer in range(layers):
+            x = self._attend_to_text(x, f"{stack}.{layer}.self")
+            for source, length in sources.items():
+                shape = (1, self.sizes["heads"], length, self.sizes["head_width"])
+                cache = [self.input(f"{source}.{2 * layer + n}", np.float32, shape) for n in (0, 1)]
+                name = f"{stack}.{layer}.{source}"
+                x = self._attend(x, name, self.linear(x, f"{name}.query"), *cache)
+            x = self.feed_forward(x, f"{stack}.{layer}.ffn", slope)
+        self._result("logits", self.linear(x, "decoder.output"), self.sizes["vocabulary_size"])
+        if "tags" in sources:  # the impression attends to these
+            self._result("state", x, self.sizes["width"])
+
+    def _attend_to_text(self, x: str, name: str) -> str:
+        shape = (1, self.sizes["heads"], self.sizes["positions"], self.sizes["head_width"])
+        cache = [self._array(f"{name}.{part}", np.float32, *shape) for part in ("keys", "values")]
+        inputs = [*self.query_key_value(x, name), "", "", *cache, self._position]
+        index = len(self._graph.node)
+        x = self._attend(x, name, *inputs, past_present_share_buffer=1)
+        for longer in (f"longer.{part}" for part in cache):
+            self._graph.node[index].output.append(longer)
+            self._graph.output.append(helper.make_empty_tensor_value_info(longer))
+        return x
+
+    def _attend(self, x: str, name: str, *inputs: str, **attributes: int) -> str:
+        kind, heads = "DecoderMaskedMultiHeadAttention", self.sizes["heads"]
+        attended = self.op(kind, *inputs, num_heads=heads, domain=FUSED, **attributes)
+        return self.residual(x, self.linear(attended, f"{name}.output"), name)
 
     def _array(self, name: str, dtype: type, *shape: int) -> str:
         self.arrays[name] = np.zeros(shape, dtype)
         return self.input(name, dtype, shape)
 
-    def _floats(self, values: Floats) -> str:
-        return self.constant(values, np.float32)
+    def _result(self, name: str, value: str, size: int) -> None:
+        self.arrays[name] = np.zeros(size, np.float32)
+        self.output(name, value, np.float32, [size])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.util
 import logging
 from collections.abc import Iterator
@@ -23,17 +24,20 @@ class Peer(Protocol):
     name: str
 
     def generate(self, preprocessed: Pixels, tokens: int) -> list[int]:
-        """Greedy decoding with a key/value cache, and with the end token banned.
-
-        The study must have all the views that the model reads.
-        """
+        """Greedy decoding with a key/value cache, and with the end token banned."""
 
 
-def installed_peers(model: Model, path: Path, device: int) -> Iterator[Peer]:
-    """The peers for the hardware that `model` runs on, loaded one at a time."""
-    if model.backend == "cpu":
-        yield from cpu_peers(path, model.threads)
-        return
+def peers_left_out(backend: str) -> dict[str, str]:
+    """Those that are not run on a hierarchical model, each with the reason."""
+    unwritten = "this benchmark does not have the hierarchical model for it"
+    if backend == "cpu":
+        unable = "it has no image networks, and no second cross-attention"
+        return {"PyTorch": unwritten, "OpenVINO": unwritten, "CTranslate2": unable}
+    return dict.fromkeys(["PyTorch", "PyCUDA"] if backend == "tensorrt" else ["PyTorch"], unwritten)
+
+
+def gpu_peers(model: Model, path: Path, device: int) -> Iterator[Peer]:
+    """For a RATCHET, loaded one at a time."""
     if _is_installed("PyTorch", _INSTALL, "torch"):
         import torch
 
@@ -50,8 +54,17 @@ def installed_peers(model: Model, path: Path, device: int) -> Iterator[Peer]:
         yield PyCudaPeer(path, Device.find(device), model.precision)
 
 
-def cpu_peers(path: Path, threads: int) -> Iterator[CpuPeer]:
+def cpu_peers(path: Path, threads: int, views: int | None = None) -> Iterator[CpuPeer]:
+    """For studies of exactly that many views, by default all that the model reads."""
     stored = StoredModel.read(path)
+    stored = dataclasses.replace(stored, config=stored.config | {"views": views or stored.views})
+    if stored.is_hierarchical:
+        if _is_installed("ONNX Runtime", _INSTALL, "onnxruntime", "onnx"):
+            from .onnxruntime_hierarchy import HierarchicalPeer, StudyReader
+
+            reader = StudyReader(stored, threads)
+            yield from (HierarchicalPeer(reader, precision, threads) for precision in _PRECISIONS)
+        return
     if _is_installed("PyTorch", _INSTALL, "torch"):
         import torch
 

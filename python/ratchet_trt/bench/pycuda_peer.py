@@ -38,6 +38,9 @@ class PyCudaPeer:
         try:
             for view, pixels in enumerate(as_batch(preprocessed)[0]):
                 self._encode(view, pixels)
+            if (present := self._host.get("cross.present")) is not None:
+                present[0] = np.arange(present.size) <= view
+                self._upload("cross.present")
             history = self._host["history"][0]
             history[0] = START_TOKEN
             ids = [self._step(0)]
@@ -57,11 +60,9 @@ class PyCudaPeer:
             driver.memset_d8_async(memory, 0, self._bytes_in(name), self._stream)
         self._host: dict[str, Any] = {
             name: driver.pagelocked_zeros(self._layout[name][1], np.dtype(self._layout[name][0]))
-            for name in ("images", "history", "position", "logits")
+            for name in ("images", "history", "position", "logits", "cross.present")
+            if name in self._layout
         }
-        if "cross.present" in self._layout:  # any value but 0 will do
-            present, size = self._device["cross.present"], self._bytes_in("cross.present")
-            driver.memset_d8_async(present, 1, size, self._stream)
         self._encoder, self._decoder = (
             self._engines.bind(network, {n: (int(self._device[n]), *t) for n, t in layout.items()})
             for network, layout in layouts.items()

@@ -50,22 +50,23 @@ class GraphPeer(EagerPeer):
     def __init__(self, model_file: Path, device: str, precision: str) -> None:
         super().__init__(model_file, device, precision)
         self.name = f"PyTorch {_VERSION} under CUDA graphs, {precision}"
-        self._prepared_for = 0
+        self._prepared_for = (0, 0)
 
     @torch.inference_mode()
     def generate(self, preprocessed: Pixels, tokens: int) -> list[int]:
-        if tokens != self._prepared_for:
-            self._prepare(tokens)
+        views = as_batch(preprocessed).shape[1]
+        if (views, tokens) != self._prepared_for:
+            self._prepare(views, tokens)
         self._image.copy_(torch.from_numpy(preprocessed))
         self._encode()
         for _ in range(tokens):
             self._step()
         return self._history[0, 1:].tolist()
 
-    def _prepare(self, tokens: int) -> None:
+    def _prepare(self, views: int, tokens: int) -> None:
         network, arch = self._network, self._network.arch
         side, device = arch.image_size, self._device
-        self._image = torch.zeros(1, arch.views, side, side, dtype=self._dtype, device=device)
+        self._image = torch.zeros(1, views, side, side, dtype=self._dtype, device=device)
         self._history = history = torch.full((1, tokens + 1), START_TOKEN, device=device)
         position = history.new_zeros(1)
         image = image_cache(network, self._image)
@@ -81,7 +82,7 @@ class GraphPeer(EagerPeer):
             history.scatter_(1, position[None], _best(logits)[None])
 
         self._encode, self._step = self._captured(encode), self._captured(step)
-        self._prepared_for = tokens
+        self._prepared_for = (views, tokens)
         self._keep_alive = (encode, step)  # a graph does not own the tensors that it reads
 
     def _captured(self, function: Callable[[], None]) -> Callable[[], None]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 Times = dict[str, float]  # milliseconds, by stage
 
+_T = TypeVar("_T")
+_TRIALS = 3
 _GLANCE_SECONDS = 0.02
 _MAX_GLANCES = 50
 
@@ -28,6 +31,13 @@ def timed_from_rest(function: Callable[[], Any]) -> tuple[float, Any]:
         if time.process_time() - before < _GLANCE_SECONDS / 10:
             break
     return timed(function)
+
+
+def fastest(candidates: Iterable[_T], run: Callable[[_T], Any]) -> _T:
+    """The candidate with the best of a few runs, which all take in turn."""
+    calls = {candidate: functools.partial(run, candidate) for candidate in candidates}
+    trials = [(timed_from_rest(calls[each])[0], each) for _ in range(_TRIALS) for each in calls]
+    return min(trials, key=lambda trial: trial[0])[1]
 
 
 def interleaved(turns: Mapping[str, Callable[[], Times]], rounds: int) -> dict[str, Times]:

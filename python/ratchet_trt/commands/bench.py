@@ -36,13 +36,23 @@ _VERSUS = "{median_ms:.1f} ms against {ours_ms:.1f} ms: ratchet_trt is {ratio:.2
 def bench(
     model: Annotated[
         str,
-        typer.Option(help="A .ratchet file, starter, or a published size: paper or wide."),
+        typer.Option(
+            help="A .ratchet file, a bundled model, or a published size with random weights: "
+            "paper, wide or hierarchical-paper."
+        ),
     ] = "paper",
     backend: BackendOption = "auto",
     precision: PrecisionOption = "auto",
     threads: ThreadsOption = None,
     device: DeviceOption = 0,
     tokens: Annotated[int, typer.Option(min=1, help="The length of every report.")] = 128,
+    views: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="Images in a study. By default 2 if the model is hierarchical, or all it reads.",
+        ),
+    ] = None,
     runs: Annotated[int, typer.Option(min=1, help="Reports to time.")] = 30,
     peers: Annotated[bool, typer.Option("--peers", help="Compare with other runtimes.")] = False,
     as_json: JsonOption = False,
@@ -66,6 +76,7 @@ def bench(
             threads=threads,
             device=device,
             tokens=tokens,
+            views=views,
             runs=runs,
             peers=peers or chart is not None,
         )
@@ -84,6 +95,11 @@ def _rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
         ("model", "{model}, {precision}, {tokens} tokens, {runs} runs"),
         ("machine", "{processor}; {backend}, {cpu_kernels} kernels, {threads} threads"),
         *([("study", "{views} views")] if figures["views"] > 1 else []),
+        *(
+            [("impression decoder", "{impression_tokens} of the tokens")]
+            if figures["impression_tokens"]
+            else []
+        ),
         *([("gpu", "{gpu}")] if figures["gpu"] else []),
         ("median latency", "{median_ms:.1f} ms (the paper: {paper_s} s on a Titan X)"),
         ("99th percentile", "{p99_ms:.1f} ms"),
@@ -114,6 +130,8 @@ def _peer_rows(figures: dict[str, Any]) -> Iterator[tuple[str, str]]:
         if "decoder_ms" in peer:
             encoder = "encoder" if peer["has_encoder"] else "the fastest peer's encoder"
             yield "", f"{encoder} {peer['encoder_ms']:.1f} ms, decoder {peer['decoder_ms']:.1f} ms"
+    for name, reason in figures["left_out"].items():
+        yield name, f"not run: {reason}"
     for key, best in figures.get("best_of_peers", {}).items():
         yield _BEST_OF_PEERS[key], _VERSUS.format_map(best)
         yield "", best["name"]
