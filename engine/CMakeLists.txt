@@ -25,6 +25,7 @@ add_library(ratchet_engine STATIC
   src/cpu/key_value_cache.cc
   src/cpu/limits.cc
   src/cpu/packed_matrix.cc
+  src/cpu/separable.cc
   src/cpu/shortlist.cc
   src/cpu/thread_pool.cc
   src/cpu/usable_cores.cc

@@ -166,6 +166,21 @@ def test_narrowing_on_saving_and_on_loading_agree(path, precision, tmp_path):
     assert same(early.generate(study_of(2), **SHORT), late.generate(study_of(2), **SHORT))
 
 
+@pytest.mark.parametrize("kernels", _engine.supported_kernels())
+@pytest.mark.parametrize("gain", [1e-3, 1, 1e3])
+def test_fp16_rounds_no_more_than_its_weights_do(load, tmp_path, kernels, gain, monkeypatch):
+    """Some kernels then multiply in int16, which must hold at any size of the activations."""
+    monkeypatch.setenv("RATCHET_CPU_KERNELS", kernels)
+    checkpoint = lively()
+    for network in ("encoder", "patches"):
+        checkpoint.weights[f"{network}.tail.second.depthwise.weight"] *= np.float32(gain)
+        checkpoint.weights[f"{network}.tail.second.conv.weight"] /= np.float32(gain)
+    write_model(checkpoint, tmp_path / "narrow.ratchet", precision="fp16")
+    rounded = Hierarchical.from_checkpoint(read_checkpoint(tmp_path / "narrow.ratchet"))
+    model = load(checkpoint, precision="fp16")
+    assert_as_pytorch(model, rounded, study_of(2), tokens=4, tolerance=2e-3)
+
+
 def test_a_model_file_is_a_checkpoint_again(model, path):
     assert read_checkpoint(path).architecture == SMALL
     assert_as_pytorch(model, Hierarchical.from_checkpoint(read_checkpoint(path)), study_of(2))

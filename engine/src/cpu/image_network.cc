@@ -1,10 +1,9 @@
 #include "cpu/image_network.h"
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <numeric>
-
-#include "cpu/dense_matrix.h"
 
 namespace ratchet::cpu {
 namespace {
@@ -15,7 +14,7 @@ constexpr int kWindowsPerBatch = 54;
 
 // The extra cache line keeps rows of a power-of-two length out of one cache set.
 ptrdiff_t window_stride(const ImageStep& step) {
-  return (step.matrix_inputs() / 16 + 1) * ptrdiff_t{16};
+  return (step.window_size() / 16 + 1) * ptrdiff_t{16};
 }
 
 // The part of one output's window, along one axis, that is not padding.
@@ -82,20 +81,18 @@ ImageNetwork::ImageNetwork(const Context& context, const EncoderConfig& config,
     : context_(context), config_(config) {
   const Precision width = at_least_fp16(precision);
   for (const ImageStep& step : config.steps) {
-    const auto& [preactivation, depthwise, convolution] = weights[layers_.size()];
+    const ImageStepWeights& own = weights[layers_.size()];
     Layer& layer = layers_.emplace_back();
     layer.step = step;
     layer.source = config.buffers[step.source];
     layer.target = config.buffers[step.target];
-    layer.preactivation = copy_to(arena, preactivation);
+    layer.preactivation = copy_to(arena, own.preactivation);
     if (step.op == ImageOp::kSeparableConvolution) {
-      const DenseMatrix filters = DenseMatrix::rounded(depthwise, width);
-      layer.depthwise = arena.copy(filters.transposed({0, filters.rows()}).values());
-    }
-    if (WinogradConvolution::suits(step, layer.target)) {
-      layer.winograd.emplace(context.kernels, convolution, width, arena);
+      layer.separable.emplace(context.kernels, own, width, arena);
+    } else if (WinogradConvolution::suits(step, layer.target)) {
+      layer.winograd.emplace(context.kernels, own.convolution, width, arena);
     } else if (!step.is_pooling()) {
-      layer.matrix = PackedMatrix(context.kernels, {convolution}, width, arena);
+      layer.matrix = PackedMatrix(context.kernels, {own.convolution}, width, arena);
     }
   }
 }
@@ -104,9 +101,10 @@ ImageNetwork::State ImageNetwork::new_state(Arena& arena, int threads) const {
   State state{allocate_buffers(config_, arena), {}};
   size_t largest = 0;
   for (const Layer& layer : layers_) {
-    largest =
-        std::max<size_t>(largest, layer.winograd ? layer.winograd->scratch_size()
-                                                 : kWindowsPerBatch * window_stride(layer.step));
+    const size_t size = layer.separable  ? layer.separable->scratch_size()
+                        : layer.winograd ? layer.winograd->scratch_size()
+                                         : kWindowsPerBatch * window_stride(layer.step);
+    largest = std::max(largest, size);
   }
   for (int slice = 0; slice < threads; ++slice) {
     state.scratch.push_back(arena.allocate<float>(largest));
@@ -125,10 +123,12 @@ std::span<const float> ImageNetwork::run(std::span<const float> pixels, const St
 
 void ImageNetwork::run_layer(const Layer& layer, const State& state, Slice slice) const {
   const ImageStep& step = layer.step;
-  if (layer.winograd) {
-    layer.winograd->run(step, {state.buffers[step.source], layer.source},
-                        {state.buffers[step.target], layer.target}, state.scratch[slice.index],
-                        slice);
+  const ImageBuffer source{state.buffers[step.source], layer.source};
+  const ImageBuffer target{state.buffers[step.target], layer.target};
+  if (layer.separable) {
+    layer.separable->run(step, source, target, state.scratch[slice.index], slice);
+  } else if (layer.winograd) {
+    layer.winograd->run(step, source, target, state.scratch[slice.index], slice);
   } else if (step.is_pooling()) {
     pool(layer, state, slice);
   } else {
@@ -145,11 +145,11 @@ void ImageNetwork::read_pixel(const Layer& layer, const float* pixel, float* out
   }
 }
 
-void ImageNetwork::gather_window(const Layer& layer, const float* source, int pixel,
+void ImageNetwork::gather_window(const Layer& layer, const float* source, int row, int column,
                                  float* out) const {
   const ImageStep& step = layer.step;
-  const Reach ys(step, pixel / layer.target.columns, layer.source.rows);
-  const Reach xs(step, pixel % layer.target.columns, layer.source.columns);
+  const Reach ys(step, row, layer.source.rows);
+  const Reach xs(step, column, layer.source.columns);
   if (ys.taps.size() < step.kernel || xs.taps.size() < step.kernel) {
     std::fill_n(out, step.window_size(), 0.0F);
   }
@@ -168,28 +168,27 @@ void ImageNetwork::gather_window(const Layer& layer, const float* source, int pi
   }
 }
 
-void ImageNetwork::filter_depthwise(const Layer& layer, const float* source, Range pixels,
-                                    float* out) const {
+void ImageNetwork::gather_windows(const Layer& layer, const float* source, Range pixels,
+                                  float* out) const {
+  const ImageStep& step = layer.step;
   const BufferShape& shape = layer.source;
-  const ptrdiff_t stride = window_stride(layer.step);
-  for (int pixel = pixels.begin; pixel < pixels.end;) {
-    const int y = pixel / shape.columns;
-    const int x = pixel % shape.columns;
-    const int count = std::min(shape.columns - x, pixels.end - pixel);
-    const Range rows = Reach(layer.step, y, shape.rows).taps;
-    context_.kernels.filter_depthwise({.centre = pixel_at(source, shape, y, x),
-                                       .stride = shape.channels,
-                                       .row_stride = ptrdiff_t{shape.columns} * shape.channels,
-                                       .channels = layer.step.in_channels,
-                                       .pixels = count,
-                                       .first_row = rows.begin,
-                                       .end_row = rows.end,
-                                       .has_left = x > 0,
-                                       .has_right = x + count < shape.columns,
-                                       .weights = layer.depthwise,
-                                       .output = out + (pixel - pixels.begin) * stride,
-                                       .output_stride = stride});
-    pixel += count;
+  const bool is_grey_3x3 = shape.channels == 1 && step.kernel == 3 && !step.preactivation;
+  int row = pixels.begin / layer.target.columns;
+  int column = pixels.begin % layer.target.columns;
+  for (int pixel = pixels.begin; pixel < pixels.end; ++pixel, out += window_stride(step)) {
+    const Reach ys(step, row, shape.rows);
+    const Reach xs(step, column, shape.columns);
+    if (is_grey_3x3 && ys.taps.size() == 3 &&
+        xs.taps.size() == 3) {  // too little to call a copy for
+      for (ptrdiff_t y = 0; y < 3; ++y) {
+        std::memcpy(out + 3 * y, pixel_at(source, shape, ys.origin, xs.origin) + y * shape.columns,
+                    3 * sizeof(float));
+      }
+    } else {
+      gather_window(layer, source, row, column, out);
+    }
+    column = column + 1 < layer.target.columns ? column + 1 : 0;
+    row += column == 0 ? 1 : 0;
   }
 }
 
@@ -206,12 +205,7 @@ void ImageNetwork::convolve(const Layer& layer, const State& state, Slice slice)
   float* windows = state.scratch[slice.index];
   for (int first = pixels.begin; first < pixels.end; first += kWindowsPerBatch) {
     const int count = std::min(kWindowsPerBatch, pixels.end - first);
-    const float* source = state.buffers[step.source];
-    if (step.op == ImageOp::kSeparableConvolution) {
-      filter_depthwise(layer, source, {first, first + count}, windows);
-    } else {
-      for (int i = 0; i < count; ++i) gather_window(layer, source, first + i, windows + i * stride);
-    }
+    gather_windows(layer, state.buffers[step.source], {first, first + count}, windows);
     float* out = state.buffers[step.target] + first * target_stride + step.first_channel;
     layer.matrix.multiply({windows, stride, count},
                           {out, target_stride, step.relu ? kRelu : kNoActivation}, panels);

@@ -6,12 +6,14 @@
 
 #include "cpu/context.h"
 #include "cpu/packed_matrix.h"
+#include "cpu/separable.h"
 #include "cpu/winograd.h"
 #include "model/weights.h"
 
 namespace ratchet::cpu {
 
-// Runs a list of image steps. Always computes in fp32: it is bound by arithmetic, not by memory.
+// Runs a list of image steps. Its buffers are always fp32: it is bound by arithmetic, not by
+// memory.
 class ImageNetwork {
  public:
   struct State {
@@ -35,14 +37,15 @@ class ImageNetwork {
     BufferShape source;
     BufferShape target;
     ScaleShift preactivation;
-    const float* depthwise;  // [3, 3, channels]
-    PackedMatrix matrix;     // a convolution has one of these two
+    PackedMatrix matrix;  // a convolution has one of these three
+    std::optional<SeparableConvolution> separable;
     std::optional<WinogradConvolution> winograd;
   };
 
   void read_pixel(const Layer& layer, const float* pixel, float* out) const;
-  void gather_window(const Layer& layer, const float* source, int pixel, float* out) const;
-  void filter_depthwise(const Layer& layer, const float* source, Range pixels, float* out) const;
+  void gather_window(const Layer& layer, const float* source, int row, int column,
+                     float* out) const;
+  void gather_windows(const Layer& layer, const float* source, Range pixels, float* out) const;
   void run_layer(const Layer& layer, const State& state, Slice slice) const;
   void convolve(const Layer& layer, const State& state, Slice slice) const;
   void pool(const Layer& layer, const State& state, Slice slice) const;

@@ -13,6 +13,8 @@ constexpr int kTaps = 3;
 constexpr int kTilesPerBatch = 18;
 // Its weights are four times the size, which a smaller grid does not earn back.
 constexpr int kLeastPixels = 256;
+// With fewer inputs, the transforms cost more than the multiplications that they save.
+constexpr int kLeastChannels = 8;
 
 // What each tap gives to each point: its power of the point, over the product of that point's
 // distances from the other finite ones.
@@ -34,7 +36,7 @@ ptrdiff_t point_stride(int channels) { return ptrdiff_t{kTilesPerBatch} * channe
 
 // The pixels of a square whose corner is at (top, left). Those outside the buffer get `outside`.
 template <int kSide, typename Value>
-auto square_of(const WinogradConvolution::Buffer& buffer, int top, int left, Value* outside) {
+auto square_of(const ImageBuffer& buffer, int top, int left, Value* outside) {
   const BufferShape& shape = buffer.shape;
   std::array<Value*, size_t{kSide} * kSide> pixels{};
   auto pixel = pixels.begin();
@@ -51,7 +53,8 @@ auto square_of(const WinogradConvolution::Buffer& buffer, int top, int left, Val
 
 bool WinogradConvolution::suits(const ImageStep& step, const BufferShape& target) {
   return step.op == ImageOp::kConvolution && step.kernel == kTaps && step.stride == 1 &&
-         !step.preactivation && target.pixels() >= kLeastPixels;
+         !step.preactivation && step.in_channels >= kLeastChannels &&
+         target.pixels() >= kLeastPixels;
 }
 
 WinogradConvolution::WinogradConvolution(const Kernels& kernels, const Linear& convolution,
@@ -83,14 +86,14 @@ size_t WinogradConvolution::scratch_size() const {
   return kTilePoints * (point_stride(inputs_) + point_stride(outputs_)) + outputs_;
 }
 
-void WinogradConvolution::run(const ImageStep& step, const Buffer& source, const Buffer& target,
-                              float* scratch, Slice slice) const {
+void WinogradConvolution::run(const ImageStep& step, const ImageBuffer& source,
+                              const ImageBuffer& target, float* scratch, Slice slice) const {
   const ptrdiff_t in_stride = point_stride(inputs_);
   const ptrdiff_t out_stride = point_stride(outputs_);
   float* in_points = scratch;
   float* out_points = in_points + kTilePoints * in_stride;
   float* discarded = out_points + kTilePoints * out_stride;
-  const Buffer written{target.values + step.first_channel, target.shape};
+  const ImageBuffer written{target.values + step.first_channel, target.shape};
 
   const int across = divide_up(target.shape.columns, kTileOutputs);
   const auto top = [&](ptrdiff_t tile) { return static_cast<int>(tile / across) * kTileOutputs; };

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "cpu/image_buffer.h"
 #include "cpu/packed_matrix.h"
 #include "cpu/thread_pool.h"
 
@@ -10,11 +11,6 @@ namespace ratchet::cpu {
 // A 3x3 convolution as one small matrix product for each of Winograd's points.
 class WinogradConvolution {
  public:
-  struct Buffer {
-    float* values;
-    BufferShape shape;
-  };
-
   static bool suits(const ImageStep& step, const BufferShape& target);
 
   // The weights are rounded to `precision`, and then transformed and kept in fp32.
@@ -24,8 +20,8 @@ class WinogradConvolution {
   size_t scratch_size() const;
 
   // Computes one slice of the tiles.
-  void run(const ImageStep& step, const Buffer& source, const Buffer& target, float* scratch,
-           Slice slice) const;
+  void run(const ImageStep& step, const ImageBuffer& source, const ImageBuffer& target,
+           float* scratch, Slice slice) const;
 
  private:
   const Kernels* kernels_;

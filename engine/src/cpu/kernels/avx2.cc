@@ -51,6 +51,13 @@ struct Avx2 {
     static Floats total(Ints sums) { return __builtin_convertvector(sums, Floats); }
   };
 
+  struct Int16 : Int8 {
+    using Weight = int16_t;
+    static constexpr int kTileRows = 6;
+
+    static __m256i load_weights(const int16_t* from) { return load_bytes<__m256i>(from); }
+  };
+
   struct Int4 {
     using Input = int8_t;
     using Weight = Nibbles;

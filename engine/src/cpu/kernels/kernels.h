@@ -21,6 +21,7 @@ inline constexpr int kPanelWidth = 16;
 // the low nibbles and the second half in the high ones.
 enum class Nibbles : uint8_t {};
 inline constexpr int kInt4Group = 8;
+inline constexpr int kInt16Group = 2;  // int16 weights lie as int8 does
 
 // output = leaky_relu(input * weights + bias), for the outputs in panels [first_panel, end_panel).
 template <typename Input, typename Weight>
@@ -105,9 +106,12 @@ struct Kernels {
   void (*multiply_fp16)(const Product<float, Half>&);
   void (*multiply_int8)(const Product<int16_t, int8_t>&);
   void (*multiply_int4)(const Product<int8_t, Nibbles>&);
+  void (*multiply_int16)(const Product<int16_t, int16_t>&);  // null where fp32 is as fast
 
   // Rounds `values` to whole numbers in [-limit, limit], and returns the size of one step.
   float (*round)(const float* values, int count, int limit, int16_t* out);
+  // The same, so that the vector's length is just under 2^15 and the product of two fits an int32.
+  float (*round_by_length)(const float* values, int count, int16_t* out);
   // Puts rounded values in the order that multiply_int8 reads them, padded to a whole group.
   void (*arrange)(int16_t* values, int count);
   // out = relu(values * scale + shift)

@@ -67,7 +67,7 @@ class Multiply {
 
   static void finish(const Job& job, Floats sums, int row, int column) {
     Floats values = Ops::load(job.bias + column);
-    if constexpr (sizeof(Weight) == 1) {
+    if constexpr (std::is_integral_v<Input>) {
       const Floats scale = Ops::load(job.weight_scales + column) * job.input_scales[row];
       values = Isa::multiply_add(sums, scale, values);
     } else {

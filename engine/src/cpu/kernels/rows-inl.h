@@ -18,12 +18,27 @@ class RowKernels {
       poison += x * 0.0F;
     }
     const float step = Ops::max_of(largest) / static_cast<float>(limit);
-    const float per_step = 1 / step;
-    for (int i = 0; i < count; ++i) {
-      out[i] =
-          static_cast<int16_t>(__builtin_bit_cast(uint32_t, values[i] * per_step + Ops::kRounder));
-    }
+    count_steps(values, count, step, out);
     return step + Isa::sum(poison);
+  }
+
+  static float round_by_length(const float* values, int count, int16_t* out) {
+    constexpr float kLength = 32600;  // leaves room for the rounding of 2^16 values
+    Floats squares[2] = {Ops::splat(0x1p-100F), {}};
+    int i = 0;
+    for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+      const Floats x = Ops::load(values + i);
+      const Floats y = Ops::load(values + i + kLanes);
+      squares[0] = Isa::multiply_add(x, x, squares[0]);
+      squares[1] = Isa::multiply_add(y, y, squares[1]);
+    }
+    for (; i < count; i += kLanes) {
+      const Floats x = Ops::load(values + i, count - i);
+      squares[0] = Isa::multiply_add(x, x, squares[0]);
+    }
+    const float step = __builtin_sqrtf(Isa::sum(squares[0] + squares[1])) / kLength;
+    count_steps(values, count, step, out);
+    return step;
   }
 
   static void arrange(int16_t* values, int count) {
@@ -99,6 +114,14 @@ class RowKernels {
   using Ops = VectorOps<Isa>;
   using Floats = Ops::Floats;
   static constexpr int kLanes = Ops::kLanes;
+
+  static void count_steps(const float* values, int count, float step, int16_t* out) {
+    const float per_step = 1 / step;
+    for (int i = 0; i < count; ++i) {
+      out[i] =
+          static_cast<int16_t>(__builtin_bit_cast(uint32_t, values[i] * per_step + Ops::kRounder));
+    }
+  }
 
   static float maximum(const float* values, int count) {
     Floats largest = Ops::splat(-Ops::kInfinity);

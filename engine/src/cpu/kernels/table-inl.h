@@ -11,6 +11,12 @@
 namespace ratchet::cpu {
 
 template <typename Isa>
+consteval decltype(Kernels::multiply_int16) int16_product() {
+  if constexpr (requires { typename Isa::Int16; }) return Multiply<Isa, typename Isa::Int16>::run;
+  return nullptr;
+}
+
+template <typename Isa>
 consteval Kernels make_kernels(const char* name) {
   return {.name = name,
           .int8_group = Isa::Int8::kGroup,
@@ -18,7 +24,9 @@ consteval Kernels make_kernels(const char* name) {
           .multiply_fp16 = Multiply<Isa, FloatDot<Isa, Half>>::run,
           .multiply_int8 = Multiply<Isa, typename Isa::Int8>::run,
           .multiply_int4 = Multiply<Isa, typename Isa::Int4>::run,
+          .multiply_int16 = int16_product<Isa>(),
           .round = RowKernels<Isa>::round,
+          .round_by_length = RowKernels<Isa>::round_by_length,
           .arrange = RowKernels<Isa>::arrange,
           .preactivate = RowKernels<Isa>::preactivate,
           .add_and_normalize = RowKernels<Isa>::add_and_normalize,

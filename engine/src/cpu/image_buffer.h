@@ -1,0 +1,12 @@
+#pragma once
+
+#include "model/config.h"
+
+namespace ratchet::cpu {
+
+struct ImageBuffer {
+  float* values;
+  BufferShape shape;
+};
+
+}  // namespace ratchet::cpu
