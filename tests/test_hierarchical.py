@@ -87,6 +87,17 @@ def test_a_normal_study_skips_the_tagger(load):
     assert report.reported_tags == []
 
 
+@pytest.mark.parametrize(
+    ("bias", "threshold", "warns"), [(5, 100, True), (5, -100, False), (-5, 100, False)]
+)
+def test_an_abnormal_study_never_reads_as_normal_in_silence(load, bias, threshold, warns):
+    checkpoint = lively()
+    checkpoint.weights["abnormality.output.bias"][:] = bias
+    checkpoint.weights["tagger.thresholds"][:] = threshold
+    codes = {warning.code for warning in load(checkpoint).generate(study_of(1)).warnings}
+    assert ("unnamed_abnormality" in codes) == warns
+
+
 def test_the_abnormality_is_the_mean_over_the_views(model):
     study = study_of(3)
     alone = [model.generate(image, max_tokens=1).abnormality for image in study]

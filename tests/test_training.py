@@ -17,8 +17,8 @@ from ratchet_trt.train.imagenet import load_densenet
 from ratchet_trt.train.loop import Schedule, optimise
 from ratchet_trt.train.recipes import Recipe, Stage, fine_tuning
 from ratchet_trt.train.run import train
-from ratchet_trt.train.thresholds import best_threshold
 from ratchet_trt.train.text import sentences_of
+from ratchet_trt.train.thresholds import best_threshold
 from support import phantoms
 from support.models import tiny_with
 

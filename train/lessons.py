@@ -19,7 +19,7 @@ from ..convert.architecture import PAD_TOKEN
 from ..convert.drafts import Ngrams, draft_table
 from ..text_encoder import TextEncoder
 from .data import DataError, Study
-from .phrasebook import Phrasebook
+from .phrasebook import Phrasebook, stock_in
 from .tagging import true_tags
 from .targets import AnyArchitecture, encode_report
 from .thresholds import NEVER, told_tags
@@ -27,6 +27,7 @@ from .thresholds import NEVER, told_tags
 _log = logging.getLogger(__name__)
 _TAGGED_WEIGHT = 3  # beside a normal study's 1
 _MADE_UP_SHARE = 0.2  # of the sets of tags, since the tagger also gives sets that no study has
+_MOST_MADE_UP = 16  # as many as a hierarchical decoder is told
 _ATTENTION_WEIGHT = 0.3
 _REPORTS_FOR_DRAFTS = 2000
 
@@ -57,7 +58,8 @@ class Lessons:
     def _lesson(self, study: int, rng: random.Random) -> Lesson:
         tags, arch = self._truth[study], self._arch
         if self._book.tags and rng.random() < _MADE_UP_SHARE:
-            tags = set(rng.sample(self._book.tags, rng.randint(1, len(self._book.tags) // 2 + 1)))
+            most = min(len(self._book.tags) // 2 + 1, _MOST_MADE_UP)
+            tags = set(rng.sample(self._book.tags, rng.randint(1, most)))
         findings, impression = self._book.compose(study, tags, rng)
         texts = ([phrase.text for phrase in section] for section in (findings, impression))
         ids = encode_report(*texts, arch=arch, encoder=self._encoder)
@@ -76,6 +78,14 @@ class Lessons:
         )
 
 
+def require_english(studies: Sequence[Study]) -> None:
+    if not any(stock_in(study.findings) for study in studies):
+        raise DataError(
+            "training in stages needs English findings, but found no sentence such as 'The lungs "
+            "are clear.' Use RATCHET's --preset paper."
+        )
+
+
 def phrasebook_for(
     studies: Sequence[Study], tags: Sequence[str], thresholds: Tensor, *, is_trial: bool
 ) -> Phrasebook:
@@ -84,16 +94,11 @@ def phrasebook_for(
     A model that could only ever call an image normal must not be written, unless as a trial.
     """
     book = Phrasebook(studies, true_tags(studies, tags), told_tags(tags, thresholds))
-    if not book.stock:
-        raise DataError(
-            "training in stages needs English findings, but found no sentence such as 'The lungs "
-            "are clear.' Use --preset paper."
-        )
     if not book.tags and not is_trial:
         raise DataError(
             "the model would report no finding at all: none was seen well enough, with five "
             "positives in the val split and a few plain sentences in the train split. "
-            "Add studies, or use --preset paper."
+            "Add studies, or use RATCHET's --preset paper."
         )
     thresholds[[tag not in book.tags for tag in tags]] = NEVER
     level = logging.INFO if book.tags else logging.WARNING

@@ -71,7 +71,7 @@ class Phrasebook:
         self.tags = [tag for tag in told if len(alone[tag]) >= _LEAST_PHRASES]
         self._briefly = {tag: _commonest(alone[tag]) for tag in self.tags}
         self.stock = _stock_sentences([study.findings for study in studies if study.findings])
-        self._normal_impression = _commonest(_chain(_stock_in(s.impression) for s in studies))
+        self._normal_impression = _commonest(_chain(stock_in(s.impression) for s in studies))
 
     def compose(
         self, study: int, tags: Set[str], rng: random.Random
@@ -92,8 +92,8 @@ class Phrasebook:
 
         stock, conclusion = self.stock, [self._normal_impression]
         if rng.random() < _OWN_STOCK_SHARE:
-            stock = _stock_in(self.studies[study].findings) or stock
-            conclusion = _stock_in(self.studies[study].impression) or conclusion
+            stock = stock_in(self.studies[study].findings) or stock
+            conclusion = stock_in(self.studies[study].impression) or conclusion
         said += [self._about(t) for t in stock if not any(_contradicts(t, tag) for tag in tags)]
         summary = [Phrase(self._briefly[tag], frozenset([tag])) for tag in self.tags if tag in tags]
         return said, summary or [self._about(text) for text in conclusion if text]
@@ -134,7 +134,7 @@ def _plain_phrases(
 def _stock_sentences(texts: Sequence[str]) -> list[str]:
     """The common normal sentences that together come nearest to all reports, by BLEU-4."""
     references = References([r2gen_clean(text) for text in texts])
-    findings = [_stock_in(text) for text in texts]
+    findings = [stock_in(text) for text in texts]
     counts = Counter(_chain(findings))
     cleaned = {text: r2gen_clean(text) for text in counts if len(_words(text)) <= _MOST_WORDS + 2}
     candidates = sorted(cleaned, key=lambda text: -counts[text])[:_STOCK_CANDIDATES]
@@ -171,7 +171,7 @@ def _without_place(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _stock_in(section: str) -> list[str]:
+def stock_in(section: str) -> list[str]:
     return list(filter(_is_stock, sentences_of(section)))
 
 

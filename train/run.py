@@ -25,7 +25,7 @@ from .distil import distil
 from .end_to_end import train_end_to_end
 from .engine import weights_of
 from .imagenet import load_densenet
-from .lessons import Lessons, limits_of, phrasebook_for
+from .lessons import Lessons, limits_of, phrasebook_for, require_english
 from .loop import Plan, Schedule
 from .recipes import Recipe, Stage
 from .targets import has_sections, whole_reports
@@ -92,6 +92,8 @@ class _Run:
 
     def train(self) -> None:
         recipe, network, team = self.recipe, self.network, self.team
+        if recipe.tagging:
+            require_english(self.training)
         if recipe.teacher and not recipe.imagenet:
             images = [image.path for study in self.training for image in study.images]
             steps = recipe.distillation_steps

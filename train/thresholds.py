@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 _log = logging.getLogger(__name__)
-_LEAST_POSITIVES = 5  # in the validation split, to place a threshold
+LEAST_POSITIVES = 5  # in the validation split, to place a threshold
 _LEAST_F1 = 0.25
 _NORMAL = "normal"  # worth learning, but told by the absence of the others
 NEVER = 100.0  # the threshold of a tag that the network cannot see well enough to mention
@@ -24,7 +24,7 @@ def place_thresholds(
     A tag with too few positives keeps the threshold that it has.
     """
     for index, (tag, scores, truth) in enumerate(zip(tags, logits.T, labels.T, strict=True)):
-        if tag != _NORMAL and _LEAST_POSITIVES <= truth.sum() < len(truth):
+        if tag != _NORMAL and LEAST_POSITIVES <= truth.sum() < len(truth):
             threshold, f1 = best_threshold(scores, truth)
             thresholds[index] = threshold if f1 >= _LEAST_F1 else NEVER
             _log.info("%s: F1 about %.2f", tag, f1)

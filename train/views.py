@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from .._atomic import replacing
 from ..convert import Architecture, random_checkpoint
 from ..errors import ImageError
 from ..report import Report
-from .data import Image, Study
+from .data import Image, Study, View
 from .engine import load_on_cpu
 from .team import Team
 
@@ -61,11 +61,11 @@ def with_views_read(studies: Sequence[Study], views: int, cache: Path, team: Tea
 
 
 def with_views_named(studies: Sequence[Study], views: int, cache: Path, team: Team) -> list[Study]:
-    """The studies with their first images, each called frontal or lateral by the data or the guard.
+    """The studies with up to `views` images, each frontal or lateral by the data or the guard.
 
     As above, every image is decoded once.
     """
-    images = [image for study in studies for image in study.images[:views]]
+    images = [image for study in studies for image in study.images]
 
     def view_of(report: Report) -> list[str]:
         is_lateral = any(warning.code == "wrong_view" for warning in report.warnings)
@@ -76,13 +76,28 @@ def with_views_named(studies: Sequence[Study], views: int, cache: Path, team: Te
     )
     kept = []
     for study in studies:
-        pairs = [(image, next(answers)) for image in study.images[:views]]
+        pairs = [(image, next(answers)) for image in study.images]
         if faults := [answer for _, answer in pairs if isinstance(answer, str)]:
             _log.warning("Left out: %s", faults[0])
         else:
-            named = tuple(Image(image.path, image.view or view) for image, (view,) in pairs)
-            kept.append(dataclasses.replace(study, images=named))
+            named = [Image(image.path, image.view or view) for image, (view,) in pairs]
+            kept.append(dataclasses.replace(study, images=_most_useful(named, views)))
     return kept
+
+
+def readable(paths: Sequence[Path], cache: Path, team: Team) -> list[bool]:
+    """Whether each image can be decoded. The others are named in the log."""
+    answers = _asked_once(lambda: _each_report([[p] for p in paths], 1, lambda _: []), cache, team)
+    for fault in filter(None, answers):
+        _log.warning("Left out: %s", fault)
+    return [not answer for answer in answers]
+
+
+def _most_useful(images: list[Image], views: int) -> tuple[Image, ...]:
+    """In their order. As in the engine, a frontal view is kept first, and then a lateral one."""
+    firsts = [[image for image in images if image.view == view][:1] for view in get_args(View)]
+    ranked = list(dict.fromkeys([*firsts[0], *firsts[1], *images]))
+    return tuple(image for image in images if image in ranked[:views])
 
 
 def _asked_once(ask: Callable[[], list[Any]], cache: Path, team: Team) -> list[Any]:

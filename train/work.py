@@ -28,7 +28,7 @@ def claim(folder: Path, settings: dict[str, object], studies: Sequence[Study]) -
         if any(folder.glob("*.pt")) and record.exists():
             _require_same(record, run)
         else:
-            for cache in ("views.json", "features.npy"):
+            for cache in ("views.json", "nih.json", "features.npy"):
                 (folder / cache).unlink(missing_ok=True)
             with replacing(record) as partial:
                 partial.write_text(json.dumps(run, indent=2))

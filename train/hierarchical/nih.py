@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from ...convert.hierarchical.networks import Hierarchical
 from ...images import read_image
 from ..data import DataError
 from ..team import Team
+from ..views import readable
 from .pictures import Cache, lung_crops
 from .pretraining import Examples
 
@@ -81,6 +83,8 @@ def _rows(
 def nih_examples(
     network: Hierarchical, images: list[NihImage], folder: Path, team: Team
 ) -> Examples:
+    is_readable = readable([image.path for image in images], folder / "nih.json", team)
+    images = list(itertools.compress(images, is_readable))
     crops = lung_crops(network, [image.path for image in images], folder / "nih-crops", team)
     names = sorted({name for image in images for name in image.findings})
     labels = [

@@ -98,6 +98,11 @@ def _fill(path: Path, name: str, count: int, make: Callable[[range], Tensor]) ->
     store.flush()
 
 
+def _identity(path: Path) -> str:
+    status = path.stat()
+    return f"{path.resolve()} {status.st_size} {status.st_mtime_ns}"
+
+
 def as_bytes(pixels: Tensor) -> Tensor:
     return (pixels * 255).round().to(torch.uint8)
 
@@ -108,7 +113,7 @@ def lung_crops(network: Hierarchical, paths: Sequence[Path], stem: Path, team: T
     def make(rows: range) -> Tensor:
         return as_bytes(network.crops([read_image(paths[row]) for row in rows]))
 
-    sources: list[nn.Module | str] = [network.lungs.eval(), *(path.name for path in paths)]
+    sources: list[nn.Module | str] = [network.lungs.eval(), *map(_identity, paths)]
     return Cache.of(stem, sources, len(paths), make, team)
 
 

@@ -40,9 +40,8 @@ class HierarchicalRecipe:
         )
 
     def settings(self) -> dict[str, Any]:
-        """What a resumed run must share. An ablation reuses the stages that it leaves alone."""
-        sets = {"lung_boxes": bool(self.lung_boxes), "nih": bool(self.nih)}
-        return dataclasses.asdict(self) | sets | {"without": None}
+        """What a resumed run must share, beside its data. An ablation reuses the other stages."""
+        return dataclasses.asdict(self) | dict.fromkeys(("lung_boxes", "nih", "without"))
 
     def ablated(self, arch: HierarchicalArchitecture) -> HierarchicalArchitecture:
         if self.without == "adnet":

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
+import json
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -14,6 +16,7 @@ import torch
 from ...convert import HierarchicalArchitecture, HierarchicalCheckpoint, Tokenizer, write_model
 from ...convert.checkpoint import NOT_FOR_DIAGNOSIS
 from ...convert.drafts import Ngrams
+from ...convert.hierarchical.architecture import NORMAL_TAG
 from ...convert.hierarchical.networks import Hierarchical
 from ...convert.model_file import read_model
 from ...images import read_image
@@ -22,20 +25,20 @@ from ...text_encoder import TextEncoder
 from .. import tagging, work
 from ..choosing import judge_reports, split_for_choosing
 from ..data import Collection, DataError, Study
-from ..engine import weights_of
-from ..lessons import Lessons, limits_of, phrasebook_for
+from ..engine import load_on_cpu, weights_of
+from ..lessons import Lessons, limits_of, phrasebook_for, require_english
 from ..loop import Plan
 from ..recipes import Stage
 from ..scores.abnormality import true_abnormality
 from ..team import Team, join_team
 from ..text import fit_tokenizer
-from ..thresholds import told_tags
+from ..thresholds import LEAST_POSITIVES, told_tags
 from ..views import with_views_named
 from . import ranking
 from .abnormality import train_abnormality
-from .lung_boxes import read_lung_boxes
+from .lung_boxes import LungBox, read_lung_boxes
 from .lungs import mean_overlap, train_lung_finder
-from .nih import nih_examples, read_nih
+from .nih import NihImage, nih_examples, read_nih
 from .pictures import Cropped
 from .pretraining import Examples, pretrain
 from .recipe import HierarchicalRecipe
@@ -45,7 +48,14 @@ from .writing import train_writing
 
 _log = logging.getLogger(__name__)
 _LEAST_TAG_SHARE = 0.005
-_NOT_FINDINGS = ("normal", "no indexing")
+_NOT_FINDINGS = (NORMAL_TAG, "no indexing")
+# A stage that starts afresh outdates those that learnt from it, and they outdate theirs in turn.
+_BUILT_ON = {
+    "lungs": ("crfenet",),
+    "crfenet": ("triplets", "tcnet"),
+    "triplets": ("adnet",),
+    "tcnet": ("rgnet", "rgnet-1"),
+}
 
 
 def train(
@@ -59,14 +69,23 @@ def train(
 ) -> None:
     """Trains on the train split and chooses on the val split. The same `folder` resumes."""
     studies = [study for study in collection.studies if study.split != "test"]
-    settings = recipe.settings() | {"abnormal studies": int(true_abnormality(studies)[0].sum())}
+    lung_boxes = read_lung_boxes(recipe.lung_boxes) if recipe.lung_boxes else ([], [])
+    nih = read_nih(recipe.nih) if recipe.nih else []
+    settings = recipe.settings() | {
+        "lung_boxes": _digest(
+            (b.path.name, b.corners, b.patient) for part in lung_boxes for b in part
+        ),
+        "nih": _digest((image.path.name, sorted(image.findings), image.boxes) for image in nih),
+        "abnormal studies": _digest(true_abnormality(studies)[0].tolist()),
+    }
     with (
         join_team(device) as team,
         work.claim(folder, settings, studies) if team.leads else contextlib.nullcontext(),
     ):
         _log.info("Training on %s, in %d process(es)", team.device.type, team.size)
         run = _Run(recipe, studies, folder, team)
-        run.train()
+        run.train_lung_finder(*lung_boxes)
+        run.train(nih)
         if team.leads:
             write_model(run.checkpoint().with_card(card or {}), output, precision=recipe.precision)
 
@@ -76,8 +95,6 @@ class _Run:
         self, recipe: HierarchicalRecipe, studies: Sequence[Study], folder: Path, team: Team
     ) -> None:
         self.recipe, self.folder, self.team = recipe, folder, team
-        self.lung_boxes = recipe.lung_boxes and read_lung_boxes(recipe.lung_boxes)
-        self.nih = recipe.nih and read_nih(recipe.nih)
         studies = with_views_named(studies, recipe.architecture.views, folder / "views.json", team)
         self.training, self.validation = split_for_choosing(studies)
 
@@ -93,16 +110,28 @@ class _Run:
         self.drafts: Sequence[Ngrams] = ()
         torch.manual_seed(0)
         self.network = Hierarchical(recipe.ablated(arch), recipe.dropout).eval().to(team.device)
+        self._check_now()
 
-    def train(self) -> None:
+    def _check_now(self) -> None:
+        """What would otherwise stop the last stage, hours from now."""
+        require_english(self.training)
+        positives = tagging.tag_labels(self.validation, self.network.arch.tags).sum(0)
+        if positives.max() < LEAST_POSITIVES and not self.recipe.most_steps:
+            raise DataError(
+                f"the model would report no finding at all: a tag needs {LEAST_POSITIVES} "
+                f"positives in the val split, and the commonest has {positives.max():.0f}. "
+                "Add studies."
+            )
+        load_on_cpu(self.checkpoint())
+
+    def train(self, nih: list[NihImage]) -> None:
         recipe, network, folder, team = self.recipe, self.network, self.folder, self.team
-        self._train_lung_finder()
         training = Cropped.of(network, self.training, folder / "crops", team)
         validation = Cropped.of(network, self.validation, folder / "crops", team)
         labels = training.by_image(self.labels)
 
-        if self.nih:
-            examples = nih_examples(network, self.nih, folder, team)
+        if nih:
+            examples = nih_examples(network, nih, folder, team)
         else:
             abnormal = labels[:, 0].nonzero()[:, 0].tolist()
             maps = Teacher().maps(training.crops)
@@ -124,14 +153,13 @@ class _Run:
         plan = self._plan(recipe.writing, studies, "rgnet" if arch.impression_layers else "rgnet-1")
         train_writing(network, training, lessons, plan, self._judge)
 
-    def _train_lung_finder(self) -> None:
+    def train_lung_finder(self, boxes: list[LungBox], held_out: list[LungBox]) -> None:
         network = self.network
-        if not self.lung_boxes:
+        if not boxes:
             _log.info("There are no --lung-boxes, so the bundled model's lung finder is kept")
             weights = read_model(find_model("hierarchical")).weights
             network.load_weights({n: w for n, w in weights.items() if n.startswith("lungs.")})
             return
-        boxes, held_out = self.lung_boxes
         images = [image for study in self.training for image in study.images]
         train_lung_finder(
             network, boxes, images, self._plan(self.recipe.lungs, len(boxes), "lungs")
@@ -143,17 +171,20 @@ class _Run:
         )
 
     def _plan(self, stage: Stage, examples: int, name: str) -> Plan:
-        """Seeded, since a stage makes the heads that it throws away before its first step."""
-        torch.manual_seed(0)
+        checkpoint = self.folder / f"{name}.pt"
+        if self.team.leads and not checkpoint.exists():
+            for stale in _BUILT_ON.get(name, ()):
+                (self.folder / f"{stale}.pt").unlink(missing_ok=True)
+        torch.manual_seed(0)  # for the heads that a stage makes before its first step
         schedule = stage.schedule(examples, self.recipe.most_steps)
-        return Plan(schedule, stage.batch_size, self.folder / f"{name}.pt", self.team)
+        return Plan(schedule, stage.batch_size, checkpoint, self.team)
 
     def _judge(self) -> float:
         return judge_reports(self.checkpoint(), self.recipe.precision, self.validation)
 
     def checkpoint(self) -> HierarchicalCheckpoint:
         network, recipe = self.network, self.recipe
-        pretraining = "on NIH's ChestX-ray14" if self.nih else "with the starter as a teacher"
+        pretraining = "on NIH's ChestX-ray14" if recipe.nih else "with the starter as a teacher"
         ablation = f", without its {recipe.without}" if recipe.without else ""
         card = {
             "name": recipe.name,
@@ -163,11 +194,15 @@ class _Run:
             "intended_use": NOT_FOR_DIAGNOSIS,
             "limits": limits_of(told_tags(network.arch.tags, network.tagger.thresholds)),
         }
-        if not (self.nih and self.lung_boxes):
+        if not (recipe.nih and recipe.lung_boxes):
             card["licence"] += " Non-commercial, since it builds on a bundled model."
         return HierarchicalCheckpoint(
             network.arch, weights_of(network), self.tokenizer, card, self.drafts
         )
+
+
+def _digest(rows: Iterable[object]) -> str:
+    return hashlib.sha256(json.dumps(list(rows)).encode()).hexdigest()
 
 
 def _fit_to_data(

@@ -169,6 +169,12 @@ void add_warnings(Report& report, const PreparedStudy& study) {
     report.warnings.push_back({"views_ignored", say_which_were_read(study)});
   }
   report.warnings.insert(report.warnings.end(), study.warnings.begin(), study.warnings.end());
+  if (report.abnormality >= 0.5F && std::ranges::none_of(report.tags, &Tag::reported)) {
+    report.warnings.push_back(
+        {"unnamed_abnormality",
+         "The model judged this study abnormal but could name no finding, so its text reads as "
+         "normal."});
+  }
   if (report.stop_reason == StopReason::kLimit) {
     report.warnings.push_back(
         {"cut_off", concat("The report stopped at the limit of ", report.tokens.size(),

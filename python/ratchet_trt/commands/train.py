@@ -40,7 +40,9 @@ def train(
     images: Annotated[Path | None, typer.Option(help="Where relative image paths start.")] = None,
     views: Annotated[
         int | None,
-        typer.Option(min=1, help="The most views of a study to read.", show_default=_FROM_PRESET),
+        typer.Option(
+            min=1, max=64, help="The most views of a study to read.", show_default=_FROM_PRESET
+        ),
     ] = None,
     work: Annotated[
         Path | None,
