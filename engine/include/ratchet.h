@@ -166,6 +166,22 @@ typedef struct ratchet_warning {
   const char* message;
 } ratchet_warning;
 
+typedef struct ratchet_tag {
+  ratchet_text name;
+  float probability;
+  int32_t reported; /* it passed its threshold, and so the decoder was told of it */
+} ratchet_tag;
+
+enum { RATCHET_PATCHES = 16 };
+
+/* What a hierarchical model made of one view. None of it is a lesion's location. */
+typedef struct ratchet_regions {
+  ratchet_box lungs;                    /* 0 where none were found */
+  ratchet_box crop;                     /* all that the model saw */
+  ratchet_box patches[RATCHET_PATCHES]; /* 4 rows of 4, which overlap; empty over padding */
+  float patch_map[RATCHET_PATCHES];     /* each patch's probability of being abnormal */
+} ratchet_regions;
+
 typedef struct ratchet_report {
   size_t struct_size;
   ratchet_text text;
@@ -191,6 +207,13 @@ typedef struct ratchet_report {
   const ratchet_bounds* grids; /* where the rows and columns lie in each view; 0 if not read */
 
   double read_ms, preprocess_ms, encode_ms, decode_ms;
+
+  /* These are NULL or 0 unless the model is hierarchical. An older library's reports end before
+   * them, as `struct_size` shows. */
+  const float* abnormality; /* the probability that the study is abnormal */
+  size_t tag_count;
+  const ratchet_tag* tags;        /* the likeliest first; for a normal study, only "normal" */
+  const ratchet_regions* regions; /* one for each view; 0 if not read */
 } ratchet_report;
 
 /* Writes a report for each of one model's studies, in batches. `options` may be NULL. After a

@@ -11,6 +11,7 @@ import ratchet_trt
 from ratchet_trt.convert import random_checkpoint
 from support import c_library, unavailable
 from support.c_library import ROOT, run
+from support.hierarchical import SMALL, study_of
 from support.images import phantom
 from support.models import LARGE_VOCABULARY, ODD_SIZES, attentive, tiny_with
 
@@ -86,6 +87,15 @@ def test_each_precision_at_odd_sizes(program, size, precision, atol, load_checkp
         assert (kernels, ids) == (f"{name} kernels", expected.token_ids)
         assert_allclose(logprobs, expected.logprobs, atol=atol)
     assert on_arm(*arguments, threads=3, copies=5) == result
+
+
+@pytest.mark.parametrize("cpu", [RASPBERRY_PI_4, RASPBERRY_PI_5])
+def test_a_hierarchical_model(program, cpu, load_checkpoint, tmp_path):
+    here, study = load_checkpoint(random_checkpoint(SMALL), threads=1), study_of(2)
+    expected = here.generate(study, prefix="a\nb", max_tokens=8)
+    arguments = [*qemu(cpu), program], tmp_path / "model.ratchet", [study]
+    written = c_library.write_reports(*arguments, prefix=here.encode("a\nb"), max_tokens=8)
+    c_library.assert_as_in_python(written.reports[0], expected, atol=2e-4)
 
 
 @pytest.mark.parametrize("width", [64, 4096])

@@ -132,6 +132,12 @@ static void structs_of_other_releases(void) {
   FAILS(create(&views->known, 2), ARGUMENT_ERROR, "upgrade libratchet");
   FAILS(generate(&(ratchet_generate_options){0}), ARGUMENT_ERROR, "struct_size must be sizeof");
   FAILS(load(path, &(ratchet_load_options){.struct_size = SIZE_MAX}), ARGUMENT_ERROR, "sizeof");
+
+  /* Where programs that were built against an older header expect a report to end. */
+  assert(offsetof(ratchet_report, decode_ms) == 224);
+  assert(offsetof(ratchet_report, abnormality) == 232);
+  assert(expected->struct_size == sizeof *expected);
+  assert(!expected->abnormality && !expected->tag_count && !expected->tags && !expected->regions);
 }
 
 typedef struct {

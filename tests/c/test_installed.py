@@ -11,6 +11,7 @@ import ratchet_trt
 from ratchet_trt.convert import random_checkpoint
 from support import c_library, unavailable
 from support.c_library import ROOT, Failure, assert_as_in_python, assert_example_agrees, run
+from support.hierarchical import small_with, study_of
 from support.images import dicom, phantom
 from support.models import attentive, scripted, tiny_with
 
@@ -126,6 +127,15 @@ def test_header_hints_and_strictness(load_checkpoint, in_c):
         assert_as_in_python(report, model.generate(study, max_tokens=4))
     with pytest.raises(Failure, match=r"^3: The DICOM Modality is CT"):
         in_c(views[:1], strict=1)
+
+
+@pytest.mark.parametrize(("threshold", "tags"), [(0.0, 16), (1.0, 1)], ids=["abnormal", "normal"])
+def test_a_hierarchical_model(load_checkpoint, in_c, threshold, tags):
+    checkpoint = random_checkpoint(small_with(views=2, abnormality_threshold=threshold))
+    expected = load_checkpoint(checkpoint, threads=1).generate(study_of(3), max_tokens=9)
+    (report,) = in_c(study_of(3), max_tokens=9).reports
+    assert_as_in_python(report, expected)
+    assert len(report["tags"]) == tags
 
 
 def test_what_it_says_of_a_model(load_checkpoint, in_c):

@@ -9,6 +9,7 @@ from ratchet_trt.convert import random_checkpoint, write_model
 from ratchet_trt.convert.drafts import draft_table
 from support import c_library
 from support.c_library import Failure, assert_as_in_python, run, write_reports
+from support.hierarchical import small_with, study_of
 from support.images import phantom
 from support.models import LARGE_VOCABULARY, ODD_SIZES, resealed, scripted, tiny_with
 
@@ -64,6 +65,14 @@ def test_narrow_files(compare, saved_as):
 )
 def test_decoding(compare, options):
     compare(random_checkpoint(tiny_with(image_size=16)), [[phantom()]], "int8", **options)
+
+
+@pytest.mark.parametrize(("precision", "beam_size"), [("fp32", 1), ("int8", 3)])
+def test_a_hierarchical_model(compare, kernels, precision, beam_size):
+    checkpoint = random_checkpoint(small_with(views=2, layers=1, impression_layers=1))
+    studies = [study_of(1), study_of(3)]
+    reports = compare(checkpoint, studies, precision, prefix="a\nb", beam_size=beam_size)
+    assert all(report.impression and report.reported_tags for report in reports)
 
 
 def test_batches(compare):

@@ -114,13 +114,28 @@ static void print_warning(ratchet_warning w) {
   printf("{\"code\":\"%s\",\"message\":", w.code), print_string(w.message), printf("},");
 }
 
-/* NOLINTNEXTLINE(readability-function-cognitive-complexity) */
-static void print_report(const ratchet_report* r) {
+static void print_tag(ratchet_tag t) {
+  printf("["), print_text(t.name), printf("%.17g,%d],", t.probability, t.reported);
+}
+
 #define FIELD(name, print) printf("\"" #name "\":"), print(r->name)
 #define ARRAY(name, print, count)                         \
   printf("\"" #name "\":[");                              \
   for (size_t i = 0; i < (count); ++i) print(r->name[i]); \
   printf("],")
+
+static void print_regions(ratchet_regions regions) {
+  const ratchet_regions* r = &regions;
+  printf("{");
+  FIELD(lungs, print_box);
+  FIELD(crop, print_box);
+  ARRAY(patches, print_box, RATCHET_PATCHES);
+  ARRAY(patch_map, print_number, RATCHET_PATCHES);
+  printf("},");
+}
+
+/* NOLINTNEXTLINE(readability-function-cognitive-complexity) */
+static void print_report(const ratchet_report* r) {
   const size_t attention = r->token_count * r->images * r->rows * r->columns;
   printf("{\"shape\":[%zu,%zu,%zu,%zu],", r->heads, r->images, r->rows, r->columns);
   printf("\"timings\":[%g,%g,%g,%g],", r->read_ms, r->preprocess_ms, r->encode_ms, r->decode_ms);
@@ -138,6 +153,9 @@ static void print_report(const ratchet_report* r) {
   ARRAY(attention, print_number, attention);
   ARRAY(head_attention, print_number, attention * r->heads);
   ARRAY(grids, print_grid, r->images);
+  ARRAY(abnormality, print_number, r->abnormality ? 1U : 0U);
+  ARRAY(tags, print_tag, r->tag_count);
+  ARRAY(regions, print_regions, r->regions ? r->images : 0);
   printf("},");
 }
 

@@ -2,6 +2,7 @@
 
 #include <ratchet.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -17,6 +18,24 @@ inline void require(bool condition, const char* what) {
 inline bool succeeded(ratchet_status status) {
   require(status <= RATCHET_MODEL_ERROR, "unexpected status");
   return status == RATCHET_OK;
+}
+
+inline void check_assessment(const ratchet_report& report, std::span<const ratchet_image> views) {
+  const auto is_probability = [](float p) { return 0 <= p && p <= 1; };
+  require(is_probability(*report.abnormality), "the abnormality is no probability");
+  for (const ratchet_tag& tag : std::span(report.tags, report.tag_count)) {
+    require(is_probability(tag.probability), "a tag has no probability");
+  }
+  for (size_t i = 0; i < views.size(); ++i) {
+    const auto is_inside = [&](const ratchet_box& box) {
+      return 0 <= box.left && box.left <= box.right && box.right <= views[i].columns &&
+             0 <= box.top && box.top <= box.bottom && box.bottom <= views[i].rows;
+    };
+    const auto& [lungs, crop, patches, patch_map] = report.regions[i];
+    require(is_inside(lungs) && is_inside(crop) && std::ranges::all_of(patches, is_inside),
+            "a region lies outside its view");
+    require(std::ranges::all_of(patch_map, is_probability), "a patch has no probability");
+  }
 }
 
 // Writes a report if the views and options are accepted, and checks that it makes sense.
@@ -36,6 +55,7 @@ inline void run_study(const ratchet_model* model, std::span<const ratchet_image>
       require(0 <= left && left < right && right <= view.columns, "a box is too wide or empty");
       require(0 <= top && top < bottom && bottom <= view.rows, "a box is too tall or empty");
     }
+    if (report->abnormality != nullptr) check_assessment(*report, views);
   }
   ratchet_report_free(report);
   ratchet_study_free(study);

@@ -16,6 +16,7 @@ from ratchet_trt.convert.drafts import draft_table
 from ratchet_trt.convert.model_file import PRECISIONS, read_metadata
 from ratchet_trt.convert.networks import Ratchet
 from support import tensorflow_checkpoint
+from support.hierarchical import small_with
 from support.models import resealed, save_tokenizer, tiny_with
 
 TOKENS = ("<pad>", "<s>", "</s>", "Ġ", "a", "Ġa", ".", "Ċ", "Ã")
@@ -47,6 +48,20 @@ def smallest(**changes):
     )
 
 
+def smallest_hierarchical():
+    sizes = {"rows": 9, "columns": 8, "views": 2, "patch_size": 3, "patch_steps": (2, 1)}
+    sizes |= {"lung_size": 4, "lung_widths": (1, 1), "lung_strides": (2, 2)}
+    sizes |= {"stem_widths": (1,), "stem_strides": (2,), "block_widths": (2,)}
+    sizes |= {"block_strides": (2,), "patch_block_strides": (1,)}
+    sizes |= {"embedding_width": 2, "abnormality_width": 2, "abnormality_threshold": 0.25}
+    sizes |= {"tags": ("a", "b", "c"), "top_tags": 2, "tag_head_width": 1, "tag_width": 2}
+    sizes |= {"layers": 1, "impression_layers": 1, "width": 4, "heads": 2, "head_width": 2}
+    arch = small_with(vocabulary_size=len(TOKENS), impression_token=7, ffn_width=3, **sizes)
+    checkpoint = random_checkpoint(arch)
+    checkpoint.weights["decoder.output.bias"][7] += 5  # so that the impression's layers run
+    return dataclasses.replace(checkpoint, tokenizer=Tokenizer(TOKENS, ("Ġ a",)))
+
+
 def write_models(corpus, folder):
     """For model_file.cc."""
 
@@ -60,15 +75,15 @@ def write_models(corpus, folder):
         {"resize": "area", "views": 2},
         {"resize": "nearest", "head_width": 4},
     ]
-    for precision, change in zip(PRECISIONS, changes, strict=True):
-        write_model(smallest(**change), folder / "long.ratchet", precision=precision)
+    seeds = [("hierarchical", "fp32", smallest_hierarchical())]
+    seeds += [(p, p, smallest(**change)) for p, change in zip(PRECISIONS, changes, strict=True)]
+    for name, precision, checkpoint in seeds:
+        write_model(checkpoint, folder / "long.ratchet", precision=precision)
         whole = resealed(folder / "long.ratchet", folder / "short.ratchet", shorten).read_bytes()
         end = 8 + int.from_bytes(whole[:8], "little")
         digits = whole.index(b"crc32c:") + 7
         header = whole[8:digits] + b"00000000" + whole[digits + 8 : end]
-        (corpus / precision).write_bytes(
-            bytes([0, 0, 0, 1, 0, 0, 0, 0]) + header + b"\n" + whole[end:]
-        )
+        (corpus / name).write_bytes(bytes([0, 0, 0, 1, 0, 0, 0, 0]) + header + b"\n" + whole[end:])
     (corpus / "as it is").write_bytes(whole.replace(b"\n", b" "))
 
 

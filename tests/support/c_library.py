@@ -1,6 +1,7 @@
 """Builds libratchet and C programs, and runs tests/c/write_reports.c."""
 
 import functools
+import itertools
 import json
 import os
 import re
@@ -122,6 +123,26 @@ def assert_as_in_python(report, expected, atol=0):
     if atol == 0:
         for name in ("sentences", "token_images", "token_boxes"):
             assert report[name] == plain[name], name
+    _assert_same_assessment(report, plain, atol)
+
+
+def _assert_same_assessment(report, plain, atol):
+    if plain["abnormality"] is None:
+        assert report["abnormality"] == report["tags"] == report["regions"] == []
+        return
+    names, probabilities, flags = zip(*report["tags"], strict=True)
+    true_names, true_probabilities = zip(*plain["tags"], strict=True)
+    assert names == true_names
+    assert list(itertools.compress(names, flags)) == plain["reported_tags"]
+    np.testing.assert_allclose(probabilities, true_probabilities, 0, atol)
+    np.testing.assert_allclose(report["abnormality"], [plain["abnormality"]], 0, atol)
+    assert len(report["regions"]) == len(plain["crops"])
+    for index, regions in enumerate(report["regions"]):
+        assert regions["lungs"] == (plain["lung_boxes"][index] or [0] * 4)
+        assert regions["crop"] == (plain["crops"][index] or [0] * 4)
+        assert regions["patches"] == (plain["patch_boxes"][index] or [[0] * 4] * 16)
+        patch_map = np.ravel(plain["patch_map"][index])
+        np.testing.assert_allclose(regions["patch_map"], patch_map, 0, atol)
 
 
 def assert_example_agrees(command, model, model_file, views, folder):

@@ -31,6 +31,21 @@ ratchet_sentence to_c(const Sentence& sentence) {
           .token_count = sentence.tokens.end - sentence.tokens.begin};
 }
 
+ratchet_tag to_c(const Tag& tag) {
+  return {text_of(tag.name), tag.probability, tag.reported ? 1 : 0};
+}
+
+ratchet_regions to_c(const std::optional<Regions>& found) {
+  static_assert(kPatches == RATCHET_PATCHES);
+  ratchet_regions regions{};
+  if (!found) return regions;
+  regions.lungs = to_c(found->lungs.value_or(Box{}));
+  regions.crop = to_c(found->crop);
+  std::ranges::transform(found->patches, regions.patches, [](const Box& box) { return to_c(box); });
+  std::ranges::copy(found->patch_map, regions.patch_map);
+  return regions;
+}
+
 template <typename From, typename To>
 const To* fill(std::vector<To>& to, const std::vector<From>& from) {
   to.resize(from.size());
@@ -68,7 +83,11 @@ OwnedReport::OwnedReport(Report report, const Config& config, double read_millis
       .read_ms = read_milliseconds,
       .preprocess_ms = report_.timings.preprocess,
       .encode_ms = report_.timings.encode,
-      .decode_ms = report_.timings.decode};
+      .decode_ms = report_.timings.decode,
+      .abnormality = report_.abnormality ? &*report_.abnormality : nullptr,
+      .tag_count = report_.tags.size(),
+      .tags = report_.abnormality ? fill(tags_, report_.tags) : nullptr,
+      .regions = report_.abnormality ? fill(regions_, report_.regions) : nullptr};
 }
 
 }  // namespace ratchet::c

@@ -24,6 +24,8 @@ class OwnedReport : public ratchet_report {
   std::vector<ratchet_text> tokens_;
   std::vector<ratchet_box> token_boxes_;
   std::vector<ratchet_bounds> grids_;
+  std::vector<ratchet_tag> tags_;
+  std::vector<ratchet_regions> regions_;
 };
 
 }  // namespace ratchet::c
