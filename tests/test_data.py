@@ -114,6 +114,17 @@ def test_a_whole_report_is_cut_at_its_headings(report, sections):
     assert (study.findings, study.impression) == sections
 
 
+def test_mti_tags_are_empty_for_a_study_without_any_and_none_for_a_source_without_any():
+    header = "id,image,report,MTI tags\n"
+    rows = "1,img/a.png,A,\n1,img/b.png,,nodule; scar\n2,img/c.png,B,\n"
+    assert [study.mti for study in read(header + rows).studies] == [("nodule", "scar"), ()]
+    (study,) = read(lines({"image": "img/a.png", "text": "A", "mti": ["scar"]})).studies
+    assert study.mti == ("scar",)
+    assert read(header + "1,img/a.png,A,\n").studies[0].mti is None
+    with pytest.raises(DataError, match="line 3: study '1' differs in its mti"):
+        read(header + "1,img/a.png,A,scar\n1,img/b.png,A,nodule\n")
+
+
 def test_missing_images_are_counted_and_named():
     collection = read("id,images,report\n1,img/a.png;x.png,Clear.\n2,y.png,Clear.\n3,img/b.png,\n")
     assert [study.id for study in collection.studies] == ["1"]
@@ -196,7 +207,7 @@ def test_open_i_reads_the_same_from_a_folder_and_from_its_archive():
     for source in "reports", "reports.tgz":
         (study,) = read_collection(Path(source), Path("png")).studies
         assert dataclasses.replace(study, split="train") == Study(
-            "CXR1", "CXR1", "train", images, "A nodule < 1 cm.", "", ("Nodule/lung",)
+            "CXR1", "CXR1", "train", images, "A nodule < 1 cm.", "", ("Nodule/lung",), ("nodule",)
         )
     with pytest.raises(DataError, match="damaged"):
         read(Path("reports.tgz").read_bytes()[:-40], "cut.tgz")

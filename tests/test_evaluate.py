@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import shutil
@@ -11,12 +12,15 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from ratchet_trt.convert import write_model
+import ratchet_trt
+from ratchet_trt.convert import random_checkpoint, write_model
 from ratchet_trt.train.data import Collection, Study
 from ratchet_trt.train.scores import captions, quick_scores, r2gen_clean
+from ratchet_trt.train.scores.abnormality import auroc, true_abnormality
 from ratchet_trt.train.scores.evaluation import FixedReport, choose_fixed_report, evaluate
 from support import unavailable
 from support.commands import run_in
+from support.hierarchical import SMALL
 from support.images import encoded, phantom
 from support.models import scripted
 
@@ -169,6 +173,62 @@ def test_the_fixed_report_is_the_best_outside_the_scored_split():
     assert "flatters" in choose_fixed_report(collection, collection.studies, False).chosen_on
 
 
+def test_auroc_counts_pairs():
+    random = np.random.default_rng(0)
+    scores, truth, weights = random.integers((6, 2, 4), size=(40, 3)).T
+    repeated, is_positive = np.repeat(scores, weights), np.repeat(truth, weights) == 1
+    signs = np.sign(repeated[is_positive, None] - repeated[~is_positive])
+    assert auroc(scores, truth, weights) == pytest.approx((signs.mean() + 1) / 2)
+    assert auroc([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1]) == 0.75
+    assert np.isnan(auroc([0.1, 0.4], [1, 1]))
+
+
+@pytest.mark.parametrize(
+    ("field", "values", "truth", "rule"),
+    [
+        ("mti", [("scar",), (), ()], [True, False, False], "an MTI tag"),
+        ("tags", [("Scoliosis",), ("normal",), ("Opacity",)], [True, False, True], "other than"),
+        ("tags", [("normal",), (), ("Opacity",)], [False, True, True], "other than"),
+        ("tags", [("ward 4",)] * 3, [False, True, True], "a finding in its report"),
+        ("tags", [None] * 3, [False, True, True], "a finding in its report"),
+    ],
+)
+def test_what_makes_a_study_abnormal(field, values, truth, rule):
+    pairs = zip(studies_of(REPORTS[:3]), values, strict=True)
+    found, said = true_abnormality([dataclasses.replace(s, **{field: v}) for s, v in pairs])
+    assert found.tolist() == truth
+    assert rule in said
+
+
+def judged(truth, probabilities):
+    studies = studies_of([REPORTS[1] if is_abnormal else NORMAL for is_abnormal in truth])
+    return evaluate(studies, [(NORMAL, "")] * len(truth), FIXED, False, probabilities)
+
+
+def test_the_abnormality_beside_its_controls():
+    truth = [True] * 20 + [False] * 30
+    result = judged(truth, [0.5] * 15 + [0.2] * 5 + [0.3] * 25 + [0.9] * 5)
+    assert (result.abnormality.abnormal_studies, result.abnormality.fixed_answer) == (20, "normal")
+    area, accuracy = result.scores["abnormality AUROC"], result.scores["abnormality accuracy"]
+    assert area.model.value == pytest.approx(15 * 25 / (20 * 30))
+    assert dataclasses.astuple(area.fixed) == (0.5, 0.5, 0.5)
+    assert (accuracy.model.value, accuracy.fixed.value) == (0.8, 0.6)
+    assert area.shuffled.value == pytest.approx(0.5, abs=0.03)
+    assert accuracy.shuffled.value == pytest.approx(0.4 * 0.4 + 0.6 * 0.6, abs=0.03)
+    # The share of 50 studies, whose interval is 0.8 +- 1.96 * sqrt(0.16 / 50).
+    assert (accuracy.model.low, accuracy.model.high) == pytest.approx((0.69, 0.91), abs=0.02)
+    assert accuracy.lead.low > 0
+
+
+def test_an_auroc_needs_both_kinds_of_study():
+    result = judged([True, True], [0.9, 0.1])
+    assert result.scores_left_out["abnormality AUROC"] == "every study is abnormal"
+    accuracy = result.scores["abnormality accuracy"]
+    assert (accuracy.model.value, accuracy.fixed.value) == (0.5, 1)
+    area = judged([True, False], [0.9, 0.1]).scores["abnormality AUROC"]  # half the resamples do
+    assert dataclasses.astuple(area.lead) == (1, 1, 1)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """A model that always finds cardiomegaly, and studies of which only the tags agree."""
@@ -219,11 +279,29 @@ def test_a_failed_study_is_named_and_the_rest_are_scored_and_saved(folder, tmp_p
     result = json.loads(out)
     assert "error: study s4" in err
     assert (result["studies"], list(result["failed"])) == (2, ["s4"])
+    assert result["abnormality"] is None
     assert result["missing_images"] == ["absent.png"]
     bleu = Bleu().compute_score(keyed([f"{NORMAL} Normal."]), keyed(["The heart is enlarged."]), 0)
     assert result["scores"]["BLEU-1"]["model"]["value"] == pytest.approx(bleu[0][0])
     records = list(map(json.loads, saved.read_text().splitlines()))
     assert [record.get("findings") for record in records] == ["The heart is enlarged."] * 2 + [None]
+
+
+def test_a_hierarchical_model_reads_every_view_and_has_its_abnormality_scored(folder, tmp_path):
+    write_model(random_checkpoint(SMALL), tmp_path / "m.ratchet")
+    studies = [[str(folder / f"{n}.png") for n in views] for views in ("012", "35", "6")]
+    rows = [{"images": s, "text": NORMAL, "mti": ["scar"] * (len(s) > 1)} for s in studies]
+    (tmp_path / "studies.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    out, _ = run_in(tmp_path, *COMMAND, "--split=all", "--max-tokens=4", "-o", "saved.jsonl")
+
+    model = ratchet_trt.load(tmp_path / "m.ratchet", backend="cpu", threads=1)
+    expected = [report.abnormality for report in model.generate_many(studies, max_tokens=1)]
+    records = map(json.loads, (tmp_path / "saved.jsonl").read_text().splitlines())
+    assert [record["abnormality"] for record in records] == expected
+    out = " ".join(out.split())
+    assert "abnormal 2 of 3: each study that has an MTI tag" in out
+    assert "the fixed report always answers abnormal" in out
+    assert f"abnormality AUROC {auroc(expected, [1, 1, 0]):.3f} [" in out
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from ..data import Study
 from .observations import NO_FINDING, OBSERVATIONS
 from .quick import has_usable_tags, true_observations
+from .resampling import Bootstrap, Order
+from .tallies import Array
+
+THRESHOLD = 0.5
 
 
 def true_abnormality(studies: Sequence[Study]) -> tuple[NDArray[np.bool_], str]:
@@ -24,11 +28,39 @@ def true_abnormality(studies: Sequence[Study]) -> tuple[NDArray[np.bool_], str]:
 
 
 def auroc(scores: ArrayLike, truth: ArrayLike, weights: ArrayLike = 1.0) -> float:
-    """The chance that a positive outscores a negative, where a tie counts half. NaN without both."""
-    _, rank = np.unique(scores, return_inverse=True)
+    """The chance that a positive outscores a negative; a tie counts half. NaN without both."""
     is_positive = np.asarray(truth, bool)
-    positives, negatives = (
-        np.bincount(rank, mask * weights) for mask in (is_positive, ~is_positive)
-    )
+    return _auroc(scores, np.multiply(is_positive, weights), np.multiply(~is_positive, weights))
+
+
+def resampled_scores(
+    probabilities: Array,
+    truth: NDArray[np.bool_],
+    fixed_answer: bool,
+    bootstrap: Bootstrap,
+    orders: Sequence[Order],
+) -> Array:
+    """[(AUROC, accuracy), (model, shuffled, fixed), resample]. The shuffles are pooled."""
+    fixed = np.full(len(truth), float(fixed_answer))
+    receivers = np.argsort(orders)  # of each study's probability, in each shuffle
+    scores = []
+    for weights in bootstrap.weights:
+        own = weights * truth, weights * ~truth
+        shuffled = tuple(weights * counts[receivers].mean(axis=0) for counts in own)
+        cases = (probabilities, *own), (probabilities, *shuffled), (fixed, *own)
+        scores.append([(_auroc(*case), _accuracy(*case)) for case in cases])
+    return np.transpose(scores)
+
+
+def _auroc(scores: ArrayLike, positives: Array, negatives: Array) -> float:
+    """Given how many positives and negatives have each score."""
+    _, rank = np.unique(scores, return_inverse=True)
+    tied = np.bincount(rank, negatives)
     pairs = positives.sum() * negatives.sum()
-    return float(positives @ (negatives.cumsum() - negatives / 2) / pairs) if pairs else np.nan
+    return float(positives @ (tied.cumsum() - tied / 2)[rank] / pairs) if pairs else np.nan
+
+
+def _accuracy(probabilities: Array, positives: Array, negatives: Array) -> float:
+    right = np.where(probabilities >= THRESHOLD, positives, negatives).sum()
+    total = positives.sum() + negatives.sum()
+    return float(right / total) if total else np.nan

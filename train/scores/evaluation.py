@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from ..data import Collection, DataError, Study
 from . import captions, tallies
+from .abnormality import resampled_scores, true_abnormality
 from .fixed_report import best_fixed_report
 from .observations import OBSERVATIONS
 from .quick import Sections, has_usable_tags, read_reports, true_observations
@@ -47,6 +48,13 @@ class FixedReport:
 
 
 @dataclass(frozen=True)
+class AbnormalityTruth:
+    rule: str  # a study is abnormal if it ...
+    abnormal_studies: int
+    fixed_answer: str  # the commoner one, which the fixed report is taken to give
+
+
+@dataclass(frozen=True)
 class Evaluation:
     scores: dict[str, Comparison]
     scores_left_out: dict[str, str]  # with the reason
@@ -55,6 +63,7 @@ class Evaluation:
     distinct_reports: int
     distinct_true_reports: int
     fixed_report: FixedReport
+    abnormality: AbnormalityTruth | None = None  # for a model that gives one
 
 
 def _scored_text(sections: Sections, with_impression: bool) -> str:
@@ -91,7 +100,11 @@ def choose_fixed_report(
 
 
 def evaluate(
-    studies: Sequence[Study], written: Sequence[Sections], fixed: FixedReport, with_impression: bool
+    studies: Sequence[Study],
+    written: Sequence[Sections],
+    fixed: FixedReport,
+    with_impression: bool,
+    abnormalities: Sequence[float] | None = None,
 ) -> Evaluation:
     reports = [*written, (fixed.findings, fixed.impression)]
     texts = [_scored_text(report, with_impression) for report in reports]
@@ -113,7 +126,7 @@ def evaluate(
         )
         for index, name in enumerate(OBSERVATIONS)
     }
-    return Evaluation(
+    result = Evaluation(
         scores=scores,
         scores_left_out=left_out,
         observations=observations,
@@ -122,6 +135,32 @@ def evaluate(
         distinct_true_reports=len(set(true_texts)),
         fixed_report=fixed,
     )
+    if abnormalities is None:
+        return result
+    return _with_abnormality(result, studies, abnormalities, controls.bootstrap)
+
+
+def _with_abnormality(
+    result: Evaluation,
+    studies: Sequence[Study],
+    abnormalities: Sequence[float],
+    bootstrap: Bootstrap,
+) -> Evaluation:
+    truth, rule = true_abnormality(studies)
+    is_mostly_abnormal = bool(truth.mean() > 0.5)
+    answer = "abnormal" if is_mostly_abnormal else "normal"
+    orders = derangements(len(studies), SHUFFLES)
+    aurocs, accuracies = resampled_scores(
+        np.array(abnormalities), truth, is_mostly_abnormal, bootstrap, orders
+    )
+    scores, left_out = dict(result.scores), dict(result.scores_left_out)
+    if truth.any() and not truth.all():
+        scores["abnormality AUROC"] = _compare(aurocs)
+    else:
+        left_out["abnormality AUROC"] = f"every study is {answer}"
+    scores["abnormality accuracy"] = _compare(accuracies)
+    judged = AbnormalityTruth(rule, int(truth.sum()), answer)
+    return replace(result, scores=scores, scores_left_out=left_out, abnormality=judged)
 
 
 class _Controls:
@@ -129,7 +168,7 @@ class _Controls:
 
     def __init__(self, studies: Sequence[Study]) -> None:
         self._count = len(studies)
-        self._bootstrap = Bootstrap([study.patient for study in studies])
+        self.bootstrap = Bootstrap([study.patient for study in studies])
 
     def totals(self, tally: Callable[[list[Order]], Sequence[Array]], shuffles: int) -> Array:
         """[(model, shuffled, fixed), resample, ...], given what tallies each of several orders."""
@@ -138,9 +177,9 @@ class _Controls:
         model, fixed, *shuffled = tally([own, last, *orders])
         return np.stack(
             [
-                self._bootstrap.totals(model),
-                self._bootstrap.shuffled_totals(shuffled, orders),
-                self._bootstrap.totals(fixed),
+                self.bootstrap.totals(model),
+                self.bootstrap.shuffled_totals(shuffled, orders),
+                self.bootstrap.totals(fixed),
             ]
         )
 

@@ -27,7 +27,7 @@ class Estimate:
     @classmethod
     def of(cls, scores: Array) -> Estimate:
         """From the score of the studies as they are, followed by that of each resample."""
-        low, high = np.percentile(scores[1:], [2.5, 97.5])
+        low, high = np.nanpercentile(scores[1:], [2.5, 97.5])  # a resample may have no AUROC
         return cls(float(scores[0]), float(low), float(high))
 
 
@@ -52,15 +52,15 @@ class Bootstrap:
         names, patient_of = np.unique(patients, return_inverse=True)
         chances = np.full(len(names), 1 / len(names))
         draws = np.random.default_rng(_SEED).multinomial(len(names), chances, RESAMPLES)
-        self._weights = np.vstack([np.ones(len(names)), draws])[:, patient_of]
+        self.weights = np.vstack([np.ones(len(names)), draws])[:, patient_of]  # [resample, study]
 
     def totals(self, tally: Array) -> Array:
-        return np.tensordot(self._weights, tally, axes=1)
+        return np.tensordot(self.weights, tally, axes=1)
 
     def shuffled_totals(self, tallies: Sequence[Array], orders: Sequence[Order]) -> Array:
         """The mean over shuffles. A pair counts as often as both its studies were drawn."""
         total = sum(
-            np.tensordot(self._weights * self._weights[:, order], tally, axes=1)
+            np.tensordot(self.weights * self.weights[:, order], tally, axes=1)
             for tally, order in zip(tallies, orders, strict=True)
         )
         return np.asarray(total / len(orders))

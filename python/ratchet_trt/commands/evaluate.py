@@ -104,11 +104,13 @@ def evaluate(
             raise RatchetError(f"{len(failed)} of {len(studies)} studies failed: too many to score")
 
         complain("Scoring")
+        abnormalities = [record["abnormality"] for record in records]
         result = evaluation.evaluate(
             [study for study in studies if study.id not in failed],
             [(record["findings"], record["impression"]) for record in records],
             fixed,
             with_impression,
+            None if None in abnormalities else abnormalities,
         )
         run = {
             "model": model,
@@ -172,6 +174,8 @@ def _outcome(result: Report | ImageError) -> dict[str, Any]:
     return {
         "findings": findings,
         "impression": impression,
+        "abnormality": result.abnormality,
+        "reported_tags": result.reported_tags,
         "warnings": sorted({warning.code for warning in result.warnings}),
     }
 
@@ -193,6 +197,7 @@ def _print(run: dict[str, Any], result: Evaluation) -> None:
         ("tokenization", run["tokenization"]),
         ("observations", f"read from the whole report, judged against {result.judged_against}"),
         ("fixed report", f"that of study {fixed.study}, chosen on {fixed.chosen_on}"),
+        *_abnormality_rows(result, run["studies"]),
         ("distinct reports", f"{result.distinct_reports} (true: {result.distinct_true_reports})"),
         ("intervals", f"95%, from {RESAMPLES} resamples of the patients"),
         ("warnings", ", ".join(f"{n} {code}" for code, n in run["warnings"].items()) or "none"),
@@ -200,3 +205,11 @@ def _print(run: dict[str, Any], result: Evaluation) -> None:
     ]
     say_table(rows)
     say(f"\n{score_table(result)}\n\n{observation_table(result)}")
+
+
+def _abnormality_rows(result: Evaluation, studies: int) -> Iterator[tuple[str, str]]:
+    from ..train.scores.abnormality import THRESHOLD
+
+    if truth := result.abnormality:
+        yield "abnormal", f"{truth.abnormal_studies} of {studies}: each study that {truth.rule}"
+        yield "accuracy", f"at {THRESHOLD}; the fixed report always answers {truth.fixed_answer}"
