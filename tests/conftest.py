@@ -79,6 +79,27 @@ def browser():
 
 
 @pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a page from a file. An error, a breach of its policy or a request fails the test."""
+    file, faults = tmp_path / "page.html", []
+
+    def open_page(html, viewport=None, **options):
+        file.write_text(html, encoding="ascii")
+        viewport = viewport or {"width": 1200, "height": 700}
+        page = browser.new_page(viewport=viewport, offline=True, **options)
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url == file.as_uri() or faults.append(request))
+        page.goto(file.as_uri())
+        return page
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert not faults
+
+
+@pytest.fixture
 def load_checkpoint(tmp_path):
     def load(checkpoint, saved_as="fp32", **options):
         write_model(checkpoint, tmp_path / "model.ratchet", precision=saved_as)

@@ -12,28 +12,7 @@ from support.images import phantom
 from support.markers import BRIGHT, DARK, centre, marked, peak, pointing, warmth
 from support.models import scripted
 
-WIDE = {"width": 1200, "height": 700}
 NARROW = {"width": 360, "height": 640}
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a page from a file. An error, a breach of its policy or a request fails the test."""
-    file, faults = tmp_path / "page.html", []
-
-    def open_page(html, viewport=WIDE, **options):
-        file.write_text(html, encoding="ascii")
-        page = browser.new_page(viewport=viewport, offline=True, **options)
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", faults.append)
-        page.on("request", lambda request: request.url == file.as_uri() or faults.append(request))
-        page.goto(file.as_uri())
-        return page
-
-    yield open_page
-    for context in browser.contexts:
-        context.close()
-    assert not faults
 
 
 @pytest.fixture

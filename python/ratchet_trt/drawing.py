@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from .errors import ImageError
-from .evidence import Evidence
+from .evidence import Evidence, seen_part
 from .images import read_image, views_of
 from .images.arrays import Pixels
 from .views import View, eight_bit
@@ -28,6 +29,8 @@ GLOW = np.array(
 )
 """RGBA at even steps from the lowest attention to the highest. The anatomy shows through all."""
 _BOX_COLOUR = "#f2600c"
+_PATCH_COLOUR = (40, 130, 255)
+_PATCH_OPACITY = 0.65  # at a probability of 1
 _FLAT = np.float32(1e-6)  # differences below this are rounding
 _SAME_GREY = 2  # levels by which two decoders may differ
 
@@ -45,8 +48,8 @@ def radiographs(views: Sequence[View], study: Study | None) -> list[Image.Image]
 
 
 def heat(evidence: Evidence, size: tuple[int, int]) -> Image.Image:
-    """Grey levels from the map's lowest value to its highest. A flat map is black."""
-    values = evidence.spread(size)
+    """The seen part, in greys from the map's lowest value to its highest. A flat map is black."""
+    values = evidence.over_seen_part(size)
     values -= values.min()
     values /= max(values.max(), _FLAT)
     return Image.fromarray(eight_bit(values))
@@ -56,18 +59,32 @@ def overlay(radiograph: Image.Image, evidence: Evidence) -> Image.Image:
     """At the view's own size, even from a thumbnail, so that boxes index the result."""
     size = evidence.view.size
     picture = radiograph.resize(size, Image.Resampling.BICUBIC).convert("RGB")
-    glow = heat(evidence, size)
+    left, top, right, bottom = seen_part(evidence.view)
+    glow = heat(evidence, (right - left, bottom - top))
     steps = np.linspace(0, 255, len(GLOW))
     ramp = np.column_stack([np.interp(range(256), steps, channel) for channel in GLOW.T])
     glow.putpalette(ramp.astype(np.uint8).tobytes(), "RGBA")
     glow = glow.convert("RGBA")
-    picture.paste(glow, mask=glow)
+    picture.paste(glow, (left, top), glow)
     if evidence.box:
         left, top, right, bottom = evidence.box
         ImageDraw.Draw(picture).rectangle(
             (left, top, right - 1, bottom - 1), outline=_BOX_COLOUR, width=1 + max(size) // 500
         )
     return picture
+
+
+def patch_shade(view: View, patch_map: NDArray[np.float32], size: tuple[int, int]) -> Image.Image:
+    """The seen part, each point tinted by the mean probability of the patches that cover it."""
+    start, end = np.reshape(seen_part(view), (2, 2))
+    corners = np.rint((np.reshape(view.patches, (-1, 2, 2)) - start) / (end - start) * size)
+    total, count = np.zeros((2, *size[::-1]), np.float32)
+    for ((left, top), (right, bottom)), p in zip(corners.astype(int), patch_map.flat, strict=True):
+        total[top:bottom, left:right] += p
+        count[top:bottom, left:right] += 1
+    shade = Image.new("RGB", size, _PATCH_COLOUR)
+    shade.putalpha(Image.fromarray(eight_bit(_PATCH_OPACITY * total / count.clip(min=1))))
+    return shade
 
 
 def _shows(view: View, pixels: Pixels) -> bool:

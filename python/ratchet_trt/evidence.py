@@ -21,17 +21,32 @@ class Evidence:
     cells: NDArray[np.float32]
     box: Box | None
 
-    def spread(self, size: tuple[int, int] | None = None) -> NDArray[np.float32]:
-        """Interpolates between the cells' centres, over the view at its own size or at `size`."""
-        size = size or self.view.size
+    def spread(self) -> NDArray[np.float32]:
+        """Over the whole view, with zeros where the model did not see it."""
+        left, top, right, bottom = seen_part(self.view)
+        width, height = self.view.size
+        seen = self.over_seen_part((right - left, bottom - top))
+        return np.pad(seen, ((top, height - bottom), (left, width - right)))
+
+    def over_seen_part(self, size: tuple[int, int]) -> NDArray[np.float32]:
+        """Interpolates between the cells' centres, to an array of that width and height."""
         if self.view.grid is None:
             return np.zeros(size[::-1], np.float32)
         left, top, right, bottom = self.view.grid
-        corners = np.array([(0, 0), self.view.size])
+        corners = np.reshape(seen_part(self.view), (2, 2))
         shares = ((corners - (left, top)) / (right - left, bottom - top)).clip(0, 1)
         in_cells = tuple((shares * self.cells.shape[::-1]).flat)
         smooth = Image.fromarray(self.cells).resize(size, Image.Resampling.BICUBIC, in_cells)
         return np.asarray(smooth).clip(min=0)
+
+
+def seen_part(view: View) -> Box:
+    """The grid is no guide to this, since its padding may lie over what was cropped away."""
+    return view.crop or (0, 0, *view.size)
+
+
+def is_cropped(view: View) -> bool:
+    return seen_part(view) != (0, 0, *view.size)
 
 
 def select(

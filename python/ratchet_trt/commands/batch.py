@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from ..assessment import assessment_lines
 from ..errors import ImageError
 from ..model import Model
 from ..report import Report, ReportWarning
@@ -134,7 +135,7 @@ class Batch:
             return None
         if self.as_html:
             return self._render(file, outcome, ".html") if file == outcome.views[0] else None
-        return (f"==> {file} <==\n" if has_heading else "") + outcome.report.text
+        return (f"==> {file} <==\n" if has_heading else "") + _as_text(outcome.report)
 
     def _save_one(self, file: Path, outcome: _Outcome, folder: ResultFolder, key: str) -> _Outcome:
         name = self.inputs.names[file]
@@ -162,7 +163,7 @@ class Batch:
     def _render(self, file: Path, outcome: _Reported, suffix: str) -> str:
         if suffix == ".html":
             return outcome.report.to_html(title=str(self.inputs.names[file]))
-        return json.dumps(_record(file, outcome)) if suffix == ".json" else outcome.report.text
+        return json.dumps(_record(file, outcome)) if suffix == ".json" else _as_text(outcome.report)
 
     def _note(self, file: Path, outcome: _Outcome) -> None:
         if isinstance(outcome, str):
@@ -179,6 +180,11 @@ class Batch:
         for file in sorted(self.inputs.skipped):
             self.counts["skipped"] += 1
             complain(f"warning: {file}: {_SKIPPED}")
+
+
+def _as_text(report: Report) -> str:
+    lines = assessment_lines(report)
+    return "\n".join([report.text, "", *lines]) if lines else report.text
 
 
 def _record(file: Path, outcome: _Outcome) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -40,6 +41,7 @@ def info(
             "views": config.get("views") or 1,
             "encoder_steps": len(config["encoder"]["steps"]),
             "decoder": config["decoder"],
+            "hierarchy": _hierarchy(config) if config["kind"] == "hierarchical" else None,
             "card": json.loads(metadata["card"]),
         }
         if as_json:
@@ -48,7 +50,28 @@ def info(
             say_table(_rows(facts))
 
 
+def _hierarchy(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "lung_finder_steps": len(config["lungs"]["steps"]),
+        "patch_encoder_steps": len(config["patches"]["steps"]),
+        "abnormality_threshold": config["abnormality"]["threshold"],
+        "top_tags": config["tagger"]["top"],
+        "tags": config["tagger"]["tags"],
+    }
+
+
+def _hierarchy_rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if parts := facts["hierarchy"]:
+        layers = facts["decoder"]["impression_layers"]
+        yield "impression", f"{layers} more layers" if layers else "by the same layers"
+        yield "lung finder", f"{parts['lung_finder_steps']} fused steps"
+        yield "patches", f"16 of each view, {parts['patch_encoder_steps']} fused steps"
+        yield "abnormal", f"from a probability of {parts['abnormality_threshold']:g}"
+        yield "tags", f"the likeliest {parts['top_tags']} of {len(parts['tags'])}"
+
+
 def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
+    shape = "{rows} rows x {columns} columns" if facts["hierarchy"] else "{size} x {size}"
     decoder = (
         "{layers} layers of width {width}, {heads} heads of {head_width}, "
         "feed-forward {ffn_width}, {vocabulary_size} tokens"
@@ -66,9 +89,10 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
                 facts["bytes"] / 1e6, **facts
             ),
         ),
-        ("input", "{size} x {size}, {resize} resize".format_map(facts["preprocessing"])),
+        ("input", (shape + ", {resize} resize").format_map(facts["preprocessing"])),
         ("views", f"at most {facts['views']} of a study"),
         ("encoder", f"{facts['encoder_steps']} fused steps"),
         ("decoder", decoder.format_map(facts["decoder"])),
+        *_hierarchy_rows(facts),
         *((key.replace("_", " "), str(value)) for key, value in facts["card"].items()),
     ]

@@ -63,9 +63,10 @@ def verify(
             ("same tokens", f"{agreement.same_tokens} of {agreement.tokens}"),
             ("logit error", f"{agreement.logit_error:.2g} {limit}"),
             ("attention error", f"{agreement.attention_error:.2g} {limit}"),
-            ("verdict", "PASS" if agreement.passed else "FAIL"),
         ]
-        say_table(rows)
+        if agreement.feature_error:  # only a hierarchical model's are compared
+            rows.append(("feature error", f"{agreement.feature_error:.2g} {limit}"))
+        say_table([*rows, ("verdict", "PASS" if agreement.passed else "FAIL")])
     raise typer.Exit(0 if agreement.passed else 1)
 
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from pydicom import Dataset, uid
 
 from ..drawing import overlay, radiographs
-from ..evidence import select
+from ..evidence import is_cropped, select
 from ..images.header import body_part, written
 from ..report import DRAFT_NOTICE, Report
 from .author import Author
@@ -20,6 +20,7 @@ _SERIES_NUMBER = 9002
 _LONGEST_SIDE = 1024
 _LEAST_WIDTH = 512  # for the caption
 _MEANING = "Colour shows where the model looked. It is not a lesion's location."
+_CROPPED = "It saw only the lungs that it found, with a margin."
 _INHERITED = ("BurnedInAnnotation", "LossyImageCompression")
 
 
@@ -27,11 +28,14 @@ def heat_maps(
     report: Report, views: Sequence[Path], sources: Sequence[Dataset], author: Author
 ) -> dict[int, Dataset]:
     """One for each view that was read, by its index."""
-    caption = "\n".join(filter(None, (DRAFT_NOTICE, _MEANING, f"Model: {author}", alert(report))))
     series, maps = new_uid(), {}
     for index, radiograph in enumerate(radiographs(report.views, views)):
-        if report.views[index].grid is None:
+        view = report.views[index]
+        if view.grid is None:
             continue
+        seen = _CROPPED if is_cropped(view) else ""
+        lines = DRAFT_NOTICE, _MEANING, seen, f"Model: {author}", alert(report)
+        caption = "\n".join(filter(None, lines))
         picture = _captioned(overlay(radiograph, select(report, image=index)), caption)
         image = new_instance(uid.SecondaryCaptureImageStorage, "heat map", report, author)
         image.Modality, image.ConversionType = "OT", "WSD"

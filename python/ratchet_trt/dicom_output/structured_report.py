@@ -11,6 +11,8 @@ from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
+from ..assessment import assessment_lines
+from ..evidence import is_cropped
 from ..page import headings
 from ..report import DRAFT_NOTICE, Report
 from .author import Author
@@ -27,9 +29,10 @@ _SECTIONS = {
 
 
 def structured_report(report: Report, sources: Sequence[Dataset], author: Author) -> Dataset:
+    summary = [*_cautions(report, author), *assessment_lines(report)]
     content = [
         *_observer(author),
-        _section(_SUMMARY, [_text(_SUMMARY, text) for text in _cautions(report, author)]),
+        _section(_SUMMARY, [_text(_SUMMARY, text) for text in summary]),
         *_narrative(report, sources),
         _section(_PROCEDURE, list(_views(report, sources))),
     ]
@@ -81,6 +84,8 @@ def _narrative(report: Report, sources: Sequence[Dataset]) -> list[sr.ContentIte
 def _views(report: Report, sources: Sequence[Dataset]) -> Iterator[sr.ContentItem]:
     for number, (view, source) in enumerate(zip(report.views, sources, strict=True), start=1):
         text = f"View {number} of {len(sources)} was {'read' if view.grid else 'not read'}."
+        if is_cropped(view):
+            text += " The model saw only the lungs that it found, with a margin."
         yield _text(codes.DCM.ProcedureDescription, text, source)
 
 

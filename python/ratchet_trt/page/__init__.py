@@ -20,15 +20,16 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from PIL import Image
 
-from ..drawing import GLOW, heat, radiographs
-from ..evidence import Evidence, of_word, select
+from ..drawing import GLOW, heat, patch_shade, radiographs
+from ..evidence import Evidence, of_word, seen_part, select
 from ..report import DRAFT_NOTICE, Report, Sentence
 
 if TYPE_CHECKING:
     from ..model import Study
 
 _WORD = re.compile(r"\w+(?:[-./']\w+)*")
-_HEAT_SIZE = (48, 48)  # the browser stretches it over the view
+_HEAT_SIZE = (48, 48)  # the browser stretches it over the part of the view that was seen
+_SHADE_SIZE = (256, 256)
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,10 @@ def _template() -> jinja2.Template:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["heat"] = lambda evidence: _data_url(heat(evidence, _HEAT_SIZE), "PNG")
+    environment.filters["shade"] = lambda view, patch_map: _data_url(
+        patch_shade(view, patch_map, _SHADE_SIZE), "PNG"
+    )
+    environment.filters["seen_part"] = seen_part
     environment.filters["sha256"] = lambda text: base64.b64encode(
         hashlib.sha256(text.encode()).digest()
     ).decode()

@@ -13,7 +13,7 @@ function show(passage) {
   const { image, heat, box, confidence } = shown.dataset;
   const [left, top, right, bottom] = box.split(" ");
   const corners = box && [left, top, right, top, right, bottom, left, bottom].join(" ");
-  document.querySelectorAll(".view svg").forEach((layer, index) => {
+  document.querySelectorAll(".attention").forEach((layer, index) => {
     layer.classList.toggle("lit", index === Number(image));
     layer.querySelector("image").setAttribute("href", heat);
     layer.querySelector("polygon").setAttribute("points", corners);
