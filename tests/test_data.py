@@ -120,6 +120,11 @@ def test_mti_tags_are_empty_for_a_study_without_any_and_none_for_a_source_withou
     assert [study.mti for study in read(header + rows).studies] == [("nodule", "scar"), ()]
     (study,) = read(lines({"image": "img/a.png", "text": "A", "mti": ["scar"]})).studies
     assert study.mti == ("scar",)
+    rows = [
+        {"image": "img/a.png", "text": "A", "mti": ["scar"]},
+        {"image": "img/b.png", "text": "B"},
+    ]
+    assert [s.mti for s in read(lines(*rows)).studies] == [("scar",), None]  # unknown, not normal
     assert read(header + "1,img/a.png,A,\n").studies[0].mti is None
     with pytest.raises(DataError, match="line 3: study '1' differs in its mti"):
         read(header + "1,img/a.png,A,scar\n1,img/b.png,A,nodule\n")

@@ -150,10 +150,13 @@ class Report:
             for field in dataclasses.fields(self)
             if field.name not in ("attention", "head_attention", "views")
         }
+        is_assessed = self.abnormality is not None
         return {
             "notice": DRAFT_NOTICE,
             **shown,
             "patch_map": None if self.patch_map is None else self.patch_map.tolist(),
+            "patch_boxes": [list(view.patches) for view in self.views] if is_assessed else None,
+            "crops": [view.crop for view in self.views] if is_assessed else None,
             "sentences": [dataclasses.asdict(sentence) for sentence in self.sentences],
             "warnings": [dataclasses.asdict(warning) for warning in self.warnings],
         }

@@ -49,7 +49,7 @@ def read_collection(source: Path, images: Path | None = None) -> Collection:
         if found and (record.findings or record.impression):
             sections = record.findings, record.impression
             tags = record.tags if has_tags else None
-            mti = (record.mti or ()) if has_mti else None
+            mti = record.mti if has_mti else None
             studies.append(Study(record.id, patient, split, tuple(found), *sections, tags, mti))
         else:
             left_out.append(record.id)
@@ -73,7 +73,7 @@ def _join(records: Iterable[Record]) -> list[Record]:
                 raise DataError(
                     f"{record.place}: study {record.id!r} differs in its {name} from {study.place}"
                 )
-            setattr(study, name, known or given)
+            setattr(study, name, known if known or given is None else given)
     return list(studies.values())
 
 

@@ -19,7 +19,7 @@ THRESHOLD = 0.5
 def true_abnormality(studies: Sequence[Study]) -> tuple[NDArray[np.bool_], str]:
     """Each study's truth, and in words what decided it: the paper's rule where the data allows."""
     if all(study.mti is not None for study in studies):
-        return np.array([bool(study.mti) for study in studies]), "has an MTI tag"
+        return np.array([any(study.mti or ()) for study in studies]), "has an MTI tag"
     has_finding = true_observations(studies)[:, OBSERVATIONS.index(NO_FINDING)] == 0
     if not has_usable_tags(studies):
         return has_finding, "has a finding in its report"
