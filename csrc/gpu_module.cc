@@ -55,19 +55,19 @@ class PythonNetworks final : public Networks {
  public:
   explicit PythonNetworks(std::shared_ptr<py::object> bind) : bind_(std::move(bind)) {}
 
-  std::unique_ptr<BoundNetwork> bind_encoder(const Buffers& buffers) const override {
-    return bind("encoder", buffers.encoder_bindings());
+  std::unique_ptr<BoundNetwork> bind(Network network, const Buffers& buffers) const override {
+    return bind_named(name_of(network), buffers.bindings(network));
   }
 
   std::unique_ptr<BoundNetwork> bind_step(const Buffers& buffers, int batch) const override {
-    return bind(concat("step-", batch), buffers.step_bindings(batch));
+    return bind_named(concat("step-", batch), buffers.step_bindings(batch));
   }
 
   bool takes_any_rows() const override { return false; }
 
  private:
-  std::unique_ptr<BoundNetwork> bind(const std::string& network,
-                                     const std::vector<Binding>& tensors) const {
+  std::unique_ptr<BoundNetwork> bind_named(const std::string& network,
+                                           const std::vector<Binding>& tensors) const {
     const py::gil_scoped_acquire locked;
     py::dict by_name;
     for (const Binding& tensor : tensors) {

@@ -46,7 +46,7 @@ void Encoder::write(Program& program, const gpu::Buffers& buffers) const {
   for (const BufferShape& shape : shapes) {
     arrays.push_back(program.allocate<std::byte>(value_bytes_ * shape.pixels() * pitch_of(shape)));
   }
-  program.add(ImageCopy{buffers.pixels().device(), shapes[0].pixels(), arrays[0]});
+  program.add(ImageCopy{buffers.input().device(), shapes[0].pixels(), arrays[0]});
 
   for (size_t i = 0; i < steps_.size(); ++i) {
     const ImageStep& step = config_.encoder.steps[i];

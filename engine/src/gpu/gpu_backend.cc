@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -17,6 +18,11 @@ namespace {
 // ever waiting for it. Longer bursts would waste more steps after the end.
 constexpr int kStepsPerBurst = 4;
 
+std::vector<Network> networks_of(const Config& config) {
+  if (!config.hierarchy) return {Network::kEncoder};
+  return {Network::kFeatures, Network::kPatches, Network::kView, Network::kTags};
+}
+
 // Everything of a session that lives on the device. Its device must be current throughout.
 class Pipeline {
  public:
@@ -24,10 +30,12 @@ class Pipeline {
       : config_(config),
         any_rows_(networks.takes_any_rows()),
         buffers_(config, precision, stream()),
-        encoder_(
-            "encoder", networks.bind_encoder(buffers_), [] {}, stream()),
         logits_(static_cast<float*>(allocate_pinned(kMaxRows * vocabulary() * sizeof(float)))),
         attention_(kMaxRows * config.attention_size()) {
+    for (const Network network : networks_of(config)) {
+      encoders_.try_emplace(
+          network, name_of(network), networks.bind(network, buffers_), [] {}, stream());
+    }
     Advance advance = buffers_.advance_job();
     if (any_rows_) advance.new_rows = nullptr;
     for (const int batch : kStepBatchSizes) {
@@ -40,12 +48,25 @@ class Pipeline {
   Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline() { cudaStreamSynchronize(stream()); }
 
-  void encode(int slot, int view, std::span<const float> pixels) {
-    wait();  // a call that failed may have left copies under way
-    std::ranges::copy(pixels, buffers_.pixels().host());
-    buffers_.pixels().upload(0, pixels.size());
-    encoder_.launch();
+  std::span<const float> features(Network network, std::span<const float> pixels) {
+    const size_t size = config_.hierarchy && network == Network::kPatches
+                            ? kPatches * config_.hierarchy->patches.output().size()
+                            : config_.encoder.output().size();
+    launch(network, pixels);
+    buffers_.features().download(0, size);
+    wait();
+    return {buffers_.features().host(), size};
+  }
+
+  void store_view(int slot, int view, Network network, std::span<const float> input) {
+    launch(network, input);
     buffers_.store_view(slot, view);
+    wait();
+  }
+
+  void store_tags(int slot, std::span<const float> memory) {
+    launch(Network::kTags, memory);
+    buffers_.store_tags(slot);
     wait();
   }
 
@@ -94,6 +115,13 @@ class Pipeline {
   cudaStream_t stream() const { return stream_.get(); }
   void wait() const { check(cudaStreamSynchronize(stream()), "run on the GPU"); }
   size_t vocabulary() const { return config_.decoder.vocabulary_size; }
+
+  void launch(Network network, std::span<const float> input) {
+    wait();  // a call that failed may have left copies under way
+    std::ranges::copy(input, buffers_.input().host());
+    buffers_.input().upload(0, input.size());
+    encoders_.at(network).launch();
+  }
 
   size_t entry_of(const Row& row) const {
     return static_cast<size_t>(row.slot) * config_.decoder.positions + row.position;
@@ -226,7 +254,7 @@ class Pipeline {
   bool any_rows_;
   Stream stream_ = new_stream();
   Buffers buffers_;
-  Replay encoder_;
+  std::map<Network, Replay> encoders_;
   std::vector<Replay> steps_;  // as kStepBatchSizes
   std::array<Lookout, 2> lookouts_;
 
@@ -274,14 +302,28 @@ class GpuSession final : public Session {
 
   void encode(int slot, int view, std::span<const float> pixels) override {
     const DeviceScope scope(pipeline_.device());
-    pipeline_->encode(slot, view, pixels);
+    pipeline_->store_view(slot, view, Network::kEncoder, pixels);
   }
 
-  // make_backend() refuses the models that need these.
-  std::span<const float> features(std::span<const float> /*pixels*/) override { return {}; }
-  std::span<const float> embed_patches(std::span<const float> /*patches*/) override { return {}; }
-  void store_view(int /*slot*/, int /*view*/, std::span<const float> /*memory*/) override {}
-  void store_tags(int /*slot*/, std::span<const float> /*memory*/) override {}
+  std::span<const float> features(std::span<const float> pixels) override {
+    const DeviceScope scope(pipeline_.device());
+    return pipeline_->features(Network::kFeatures, pixels);
+  }
+
+  std::span<const float> embed_patches(std::span<const float> patches) override {
+    const DeviceScope scope(pipeline_.device());
+    return pipeline_->features(Network::kPatches, patches);
+  }
+
+  void store_view(int slot, int view, std::span<const float> memory) override {
+    const DeviceScope scope(pipeline_.device());
+    pipeline_->store_view(slot, view, Network::kView, memory);
+  }
+
+  void store_tags(int slot, std::span<const float> memory) override {
+    const DeviceScope scope(pipeline_.device());
+    pipeline_->store_tags(slot, memory);
+  }
 
   std::span<const Prediction> forward(std::span<const Row> rows, Exact /*exact*/) override {
     const DeviceScope scope(pipeline_.device());
@@ -337,7 +379,6 @@ class GpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_backend(Config config, Precision precision, int device,
                                       const std::function<std::unique_ptr<Networks>()>& load) {
-  if (config.hierarchy) fail<BackendError>("a hierarchical model needs backend 'cpu'.");
   if (precision == Precision::kInt8) {
     fail<BackendError>("a GPU runs fp16 or fp32, not int8. Choose one, or use backend 'cpu'.");
   }

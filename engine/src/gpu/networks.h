@@ -12,6 +12,20 @@
 
 namespace ratchet::gpu {
 
+// The networks that run before a report's first token. RATCHET has the encoder, and a hierarchical
+// model the other four.
+enum class Network : uint8_t {
+  kEncoder,   // from a view's pixels to its keys and values
+  kFeatures,  // from a view's pixels to its features
+  kPatches,   // from a view's patches to their embeddings
+  kView,      // from a view's memory to its keys and values
+  kTags,      // from the tags' memory to their keys and values
+};
+
+inline const char* name_of(Network network) {
+  return std::array{"encoder", "features", "patches", "view", "tags"}[static_cast<size_t>(network)];
+}
+
 // Shapes are static, so there is one step network for each of these batch sizes.
 inline constexpr std::array kStepBatchSizes = {1, kMaxSlots};
 static_assert(kMaxSlots == kMaxRows);
@@ -47,7 +61,7 @@ class Networks {
   Networks& operator=(const Networks&) = delete;
   virtual ~Networks() = default;
 
-  virtual std::unique_ptr<BoundNetwork> bind_encoder(const Buffers& buffers) const = 0;
+  virtual std::unique_ptr<BoundNetwork> bind(Network network, const Buffers& buffers) const = 0;
   virtual std::unique_ptr<BoundNetwork> bind_step(const Buffers& buffers, int batch) const = 0;
 
   // Whether a step finds each row's slot in the Control, and appends its own keys and values, so
