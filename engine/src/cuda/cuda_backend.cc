@@ -20,10 +20,10 @@ class Kernels final : public gpu::Networks {
     throw BackendError(error.what());  // a weight is beyond fp16, but the CPU may still run it
   }
 
-  std::unique_ptr<gpu::BoundNetwork> bind(gpu::Network /*network*/,
+  std::unique_ptr<gpu::BoundNetwork> bind(gpu::Network network,
                                           const gpu::Buffers& buffers) const override {
     auto program = std::make_unique<Program>(weights_.half(), buffers.stream());
-    encoder_.write(*program, buffers);
+    encoder_.write(*program, network, buffers);
     return program;
   }
 
@@ -47,7 +47,6 @@ class Kernels final : public gpu::Networks {
 Accelerator accelerator(int device) {
   gpu::describe_device(device);
   return {[device](const ModelFile& file, const Config& config, Precision precision) {
-    if (config.hierarchy) fail<BackendError>("the cuda back end runs no hierarchical model.");
     // The caches hold heads as the kernels pad them.
     Config padded = config;
     padded.decoder.head_width = round_up(config.decoder.head_width, kPack);

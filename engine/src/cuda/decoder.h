@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "cuda/device_weights.h"
@@ -27,13 +28,18 @@ class Decoder {
   struct Layer {
     Sublayer self;
     Sublayer cross;
+    std::optional<Sublayer> tags;
     Sublayer ffn;
+    Panels findings;  // in an impression layer, to the keys and values of `cross`
   };
+
+  class Pass;
 
   const Config& config_;
   const void* embedding_;
   const float* positions_;
   std::vector<Layer> layers_;
+  std::vector<Layer> impression_layers_;
   Panels output_;
 };
 

@@ -20,6 +20,35 @@ struct Place {
         tokens(rows.history + slot * rows.positions) {}
 };
 
+__device__ int section_start(const Rows& rows, int row) {
+  return rows.section_starts == nullptr ? 0 : rows.section_starts[row];
+}
+
+__device__ bool takes(const Rows& rows, int row) {
+  if (row >= rows.count) return false;
+  return rows.of_impression ? section_start(rows, row) > 0 : section_start(rows, row) == 0;
+}
+
+__device__ bool takes_any(const Rows& rows) {
+  for (int row = 0; row < rows.count; ++row) {
+    if (takes(rows, row)) return true;
+  }
+  return false;
+}
+
+// The first position up to the row's own that holds `token`, or 0. The whole warp must call it.
+__device__ int find_token(const Place& place, int token) {
+  int found = INT32_MAX;
+  for (int i = place.position - thread_index() % kWarpSize; i >= 0; i -= kWarpSize) {
+    if (place.tokens[i] == token) found = i;
+  }
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+    const int other = __shfl_xor_sync(kWholeWarp, found, distance);
+    if (other < found) found = other;
+  }
+  return found == INT32_MAX ? 0 : found;
+}
+
 __device__ int64_t head_start(const KeysValues& cache, int slot, int head) {
   return int64_t{slot * cache.heads + head} * cache.length * cache.head_width;
 }
@@ -34,6 +63,9 @@ __device__ void embed(const Embedding& job, int row) {
   for (int i = thread_index(); i < job.pitch; i += kThreads) {
     job.output[row * job.pitch + i] = i < job.width ? widen(word[i]) * job.scale + code[i] : 0;
   }
+  if (job.rows.section_starts == nullptr || thread_index() >= kWarpSize) return;
+  const int start = find_token(place, job.impression_token);
+  if (thread_index() == 0) job.rows.section_starts[row] = place.running ? start : -1;
 }
 
 // One row of a projection's input. Every block normalises it for itself, which saves a launch.
@@ -44,7 +76,7 @@ class InputRow {
 
   __device__ InputRow(const Projection& job, bool keeps_normalized)
       : job_(job),
-        exists_(Block::row() < job.rows.count),
+        exists_(takes(job.rows, Block::row())),
         keeps_normalized_(keeps_normalized),
         start_(Block::row() * job.matrix.depth) {}
 
@@ -103,9 +135,10 @@ __device__ void append(const KeysValues& cache, const Place& place, int index, f
 
 template <typename T>
 __device__ void project(const Projection& job, int panel) {
-  const int queries = job.cache.heads * job.cache.head_width;
+  if (!takes_any(job.rows)) return;  // the whole block does
+  const int queries = job.matrix.outputs - 2 * job.cache.heads * job.cache.head_width;
   const auto write = [&](int row, int output, float value) {
-    if (row >= job.rows.count) return;
+    if (!takes(job.rows, row)) return;
     if (job.cache.keys != nullptr && output >= queries) {
       append<T>(job.cache, Place(job.rows, row), output - queries, value);
       return;
@@ -188,23 +221,28 @@ template <typename T>
 __device__ void attend(const Attention& job, int row, int head) {
   __shared__ float scores[kMostAttended];
   const Place place(job.rows, row);
-  if (!place.running) return;  // the whole block does
+  if (!place.running || !takes(job.rows, row)) return;  // the whole block does
   const int width = job.cache.head_width;
-  const int count = job.to_text ? place.position + 1 : cells_present(job, place.slot);
-  const int64_t start = head_start(job.cache, place.slot, head);
+  const bool to_text = job.source == Source::kText;
+  const int section = section_start(job.rows, row);
+  const int first = to_text ? section : 0;
+  const int count = to_text                           ? place.position + 1 - first
+                    : job.source == Source::kFindings ? section
+                                                      : cells_present(job, place.slot);
+  const int64_t start = head_start(job.cache, place.slot, head) + int64_t{first} * width;
   const int at = row * job.pitch + head * width;
 
   const bool all_masked = job.mask_pad_queries && place.tokens[place.position] == job.pad_token;
   for (int i = thread_index(); i < count; i += kThreads) {
     const T* key = static_cast<const T*>(job.cache.keys) + start + int64_t{i} * width;
-    const bool masked = all_masked || (job.to_text && place.tokens[i] == job.pad_token);
+    const bool masked = all_masked || (to_text && place.tokens[first + i] == job.pad_token);
     scores[i] = dot(job.queries + at, key, width) * job.score_scale + (masked ? kMaskedScore : 0);
   }
   __syncthreads();
 
   const Softmax softmax(scores, count);
   for (int i = thread_index(); job.record != nullptr && i < job.cache.length; i += kThreads) {
-    job.record[int64_t{row * job.cache.heads + head} * job.cache.length + i] =
+    job.record[row * job.record_pitch + head * job.cache.length + i] =
         i < count ? softmax.weight(i) : 0;
   }
   mix(softmax, static_cast<const T*>(job.cache.values) + start, count, width, job.output + at);

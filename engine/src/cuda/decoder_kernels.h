@@ -23,6 +23,11 @@ struct Rows {
   const gpu::Control* control;
   const int32_t* history;  // [kMaxSlots, positions]
   int positions;
+  // Where a model has impression layers, each stage takes only the running rows of one section.
+  // For each row, the embedding notes the position at which its section starts, or -1 if it is not
+  // running. Null for other models, whose stages take all rows.
+  int32_t* section_starts;
+  bool of_impression;
 };
 
 // One layer's keys and values, each [kMaxSlots, heads, length, head_width] and narrow.
@@ -42,6 +47,7 @@ struct Embedding {
   int width;
   float* output;
   int pitch;
+  int impression_token;
 };
 
 // A LayerNorm on the way into a projection.
@@ -62,23 +68,30 @@ struct Projection {
   const float* residual = nullptr;  // laid out as the output
   float* output;
   int pitch;
-  // Where set, the outputs are queries, keys and values, and the last two go here.
+  // Where set, the outputs end in keys and values, which go here.
   KeysValues cache = {};
+};
+
+enum class Source : uint8_t {
+  kText,      // from the start of the row's section up to its own position, and not to pads
+  kMemory,    // the slot's views, or its tags
+  kFindings,  // all positions before the row's section
 };
 
 struct Attention {
   Rows rows;
   KeysValues cache;
-  bool to_text;  // up to the row's own position, and not to pads; otherwise to the slot's views
+  Source source;
   const int32_t* present;  // [kMaxSlots, views]: ones and then zeros
-  int views;
+  int views;               // 1 for a memory that is always whole
   int pad_token;
   bool mask_pad_queries;
   float score_scale;
   const float* queries;
   float* output;
   int pitch;      // of both
-  float* record;  // [rows, heads, length] for the weights, or null
+  float* record;  // each row's weights as [heads, length], or null
+  int64_t record_pitch;
 };
 
 void launch(const Embedding& job, bool half, cudaStream_t stream);

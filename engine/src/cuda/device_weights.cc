@@ -18,6 +18,16 @@ std::vector<T> read_rows(const Matrix& matrix) {
 }
 
 template <typename T>
+std::vector<T> transpose(const Matrix& matrix) {
+  const std::vector<T> rows = read_rows<T>(matrix);
+  const size_t width = matrix.columns;
+  const size_t pitch = round_up(matrix.rows, kPack);
+  std::vector<T> columns(width * pitch);
+  for (size_t i = 0; i < rows.size(); ++i) columns[i % width * pitch + i / width] = rows[i];
+  return columns;
+}
+
+template <typename T>
 std::vector<T> tile(std::span<const Linear> parts, const Panels& shape, int side, Groups outputs,
                     Groups inputs) {
   const size_t width = parts[0].weight.columns;
@@ -64,6 +74,11 @@ Affine DeviceWeights::affine(const ScaleShift& source) {
 const void* DeviceWeights::table(const Matrix& matrix) {
   return half_ ? upload(bytes_of(read_rows<Half>(matrix)))
                : upload(bytes_of(read_rows<float>(matrix)));
+}
+
+const void* DeviceWeights::filters(const Matrix& matrix) {
+  return half_ ? upload(bytes_of(transpose<Half>(matrix)))
+               : upload(bytes_of(transpose<float>(matrix)));
 }
 
 Panels DeviceWeights::panels(std::span<const Linear> parts, int side, Groups outputs,

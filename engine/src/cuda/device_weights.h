@@ -32,6 +32,8 @@ class DeviceWeights {
   Affine affine(const ScaleShift& source);
   // Row-major and narrow.
   const void* table(const Matrix& matrix);
+  // Transposed and narrow, with each row padded to kPack.
+  const void* filters(const Matrix& matrix);
   // The outputs of `parts` side by side.
   Panels panels(std::span<const Linear> parts, int side, Groups outputs = {}, Groups inputs = {});
 

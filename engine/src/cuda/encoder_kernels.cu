@@ -14,10 +14,14 @@ class Window {
     bool inside;  // false in the padding
   };
 
-  __device__ Window(const Windows& windows, int pixel)
-      : windows_(windows),
-        top_(pixel / windows.target_columns * windows.stride - windows.padding),
-        left_(pixel % windows.target_columns * windows.stride - windows.padding) {}
+  __device__ Window(const Windows& windows, int pixel) : windows_(windows) {
+    const int line = pixel / windows.target_columns;
+    // A product's last block has rows beyond the batch, which read its first image.
+    const int image = pixel < windows.target_pixels ? line / windows.target_rows : 0;
+    first_row_ = image * windows.rows;
+    top_ = line % windows.target_rows * windows.stride - windows.padding;
+    left_ = pixel % windows.target_columns * windows.stride - windows.padding;
+  }
 
   __device__ Tap tap(int index, int channel) const {
     const int y = top_ + index / windows_.kernel;
@@ -26,7 +30,7 @@ class Window {
         x >= windows_.columns) {
       return {};
     }
-    const int64_t at = int64_t{y * windows_.columns + x} * windows_.pitch + channel;
+    const int64_t at = int64_t{(first_row_ + y) * windows_.columns + x} * windows_.pitch + channel;
     return {load(static_cast<const T*>(windows_.source) + at), channel, true};
   }
 
@@ -60,6 +64,7 @@ class Window {
 
  private:
   const Windows& windows_;
+  int first_row_;  // of its image
   int top_;
   int left_;
 };
@@ -80,16 +85,47 @@ __global__ void __launch_bounds__(kThreads) convolve(const Convolution job) {
              });
 }
 
+// In the kernels that have a thread for each pack of channels of each pixel.
+struct ThreadsPack {
+  int pixel;
+  int channel;
+
+  explicit __device__ ThreadsPack(const Windows& windows) {
+    const int packs = (windows.channels + kPack - 1) / kPack;
+    const int index = block_index() * kThreads + thread_index();
+    pixel = index / packs;
+    channel = index % packs * kPack;
+  }
+
+  static int blocks(const Windows& windows) {
+    return divide_up(windows.target_pixels * divide_up(windows.channels, kPack), kThreads);
+  }
+};
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads) filter_channels(const Depthwise job) {
+  const auto [pixel, channel] = ThreadsPack(job.windows);
+  if (pixel >= job.windows.target_pixels) return;
+
+  const Window<T> window(job.windows, pixel);
+  const int pitch = (job.windows.channels + kPack - 1) / kPack * kPack;
+  Pack<float> sums{};
+  for (int t = 0; t < job.windows.kernel * job.windows.kernel; ++t) {
+    const auto tap = window.tap(t, channel);
+    if (!tap.inside) continue;
+    const Pack<float> values = window.preactivate(tap);
+    const Pack<T> weights = load(static_cast<const T*>(job.filters) + t * pitch + channel);
+    for (int i = 0; i < kPack; ++i) sums.at[i] += values.at[i] * widen(weights.at[i]);
+  }
+  store(narrow<T>(sums), static_cast<T*>(job.target) + int64_t{pixel} * pitch + channel);
+}
+
 // Unlike fmaxf, keeps a NaN.
 __device__ float larger(float a, float b) { return a > b || isnan(a) ? a : b; }
 
-// A thread for each pack of channels of each pixel.
 template <typename T>
 __global__ void __launch_bounds__(kThreads) pool(const Pooling job) {
-  const int packs = (job.windows.channels + kPack - 1) / kPack;
-  const int index = block_index() * kThreads + thread_index();
-  const int pixel = index / packs;
-  const int channel = index % packs * kPack;
+  const auto [pixel, channel] = ThreadsPack(job.windows);
   if (pixel >= job.windows.target_pixels) return;
 
   const Window<T> window(job.windows, pixel);
@@ -108,14 +144,22 @@ __global__ void __launch_bounds__(kThreads) pool(const Pooling job) {
   }
   T* out = static_cast<T*>(job.target) + int64_t{pixel} * job.pitch + channel;
   for (int i = 0; i < kPack; ++i) {
-    if (channel + i < job.windows.channels) out[i] = narrow<T>(pooled.at[i]);
+    if (channel + i >= job.windows.channels) continue;
+    out[i] = narrow<T>(job.adds ? widen(out[i]) + pooled.at[i] : pooled.at[i]);
   }
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads) copy_image(const ImageCopy job) {
-  const int pixel = block_index() * kThreads + thread_index();
-  if (pixel < job.count) static_cast<T*>(job.target)[pixel * kPack] = narrow<T>(job.pixels[pixel]);
+__global__ void __launch_bounds__(kThreads) transfer(const Transfer job) {
+  const int index = block_index() * kThreads + thread_index();
+  if (index >= job.values) return;
+  T& value =
+      static_cast<T*>(job.buffer)[int64_t{index / job.channels} * job.pitch + index % job.channels];
+  if (job.direction == Transfer::kIn) {
+    value = narrow<T>(job.dense[index]);
+  } else {
+    job.dense[index] = widen(value);
+  }
 }
 
 }  // namespace
@@ -126,15 +170,19 @@ void launch(const Convolution& job, bool half, cudaStream_t stream) {
   gpu::launch(half ? convolve<__half> : convolve<float>, blocks, kThreads, job, stream);
 }
 
+void launch(const Depthwise& job, bool half, cudaStream_t stream) {
+  gpu::launch(half ? filter_channels<__half> : filter_channels<float>,
+              ThreadsPack::blocks(job.windows), kThreads, job, stream);
+}
+
 void launch(const Pooling& job, bool half, cudaStream_t stream) {
-  const int threads = job.windows.target_pixels * divide_up(job.windows.channels, kPack);
-  gpu::launch(half ? pool<__half> : pool<float>, divide_up(threads, kThreads), kThreads, job,
+  gpu::launch(half ? pool<__half> : pool<float>, ThreadsPack::blocks(job.windows), kThreads, job,
               stream);
 }
 
-void launch(const ImageCopy& job, bool half, cudaStream_t stream) {
-  gpu::launch(half ? copy_image<__half> : copy_image<float>, divide_up(job.count, kThreads),
-              kThreads, job, stream);
+void launch(const Transfer& job, bool half, cudaStream_t stream) {
+  gpu::launch(half ? transfer<__half> : transfer<float>, divide_up(job.values, kThreads), kThreads,
+              job, stream);
 }
 
 }  // namespace ratchet::cuda

@@ -1,7 +1,10 @@
-// The image network's fused steps. Buffers are channel-last and narrow.
+// The image network's fused steps. Buffers are channel-last and narrow, and hold a batch of images
+// end to end.
 #pragma once
 
 #include <cuda_runtime.h>
+
+#include <cstdint>
 
 #include "cuda/layout.h"
 
@@ -20,8 +23,9 @@ struct Windows {
   int kernel;
   int stride;
   int padding;
+  int target_rows;
   int target_columns;
-  int target_pixels;
+  int target_pixels;  // of the whole batch
 };
 
 // Writes [outputs / group, pixels, pitch]. Only attention's heads make more than one group.
@@ -34,22 +38,36 @@ struct Convolution {
   int group;
 };
 
+// A filter on each channel alone. Writes [pixels, channels padded to kPack with zeros].
+struct Depthwise {
+  Windows windows;
+  const void* filters;  // [kernel, kernel, channels padded to kPack], narrow
+  void* target;
+};
+
 struct Pooling {
   Windows windows;
   bool is_max;
+  bool adds;  // to what the target holds
   void* target;
   int pitch;
 };
 
-// Fills the first channel of a buffer whose pitch is kPack.
-struct ImageCopy {
-  const float* pixels;
-  int count;
-  void* target;
+// Between a network's buffer and the dense fp32 array that the runtime has in its place.
+struct Transfer {
+  enum Direction : uint8_t { kIn, kOut };
+
+  Direction direction;
+  float* dense;
+  void* buffer;
+  int values;
+  int channels;
+  int pitch;
 };
 
 void launch(const Convolution& job, bool half, cudaStream_t stream);
+void launch(const Depthwise& job, bool half, cudaStream_t stream);
 void launch(const Pooling& job, bool half, cudaStream_t stream);
-void launch(const ImageCopy& job, bool half, cudaStream_t stream);
+void launch(const Transfer& job, bool half, cudaStream_t stream);
 
 }  // namespace ratchet::cuda

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "base/half.h"
 #include "gpu/cuda.h"
 #include "gpu/networks.h"
 
@@ -20,6 +21,8 @@ class Program final : public gpu::BoundNetwork {
     return reinterpret_cast<T*>(
         arrays_.emplace_back(gpu::new_array<std::byte>(count * sizeof(T), stream_)).get());
   }
+
+  size_t narrow_bytes() const { return half_ ? sizeof(Half) : sizeof(float); }
 
   template <typename Job>
   void add(const Job& job) {
