@@ -14,6 +14,7 @@ std::atomic<int64_t>* emulator_variable(const char* name) {
   if (wanted == "memory_limit") return &state.memory_limit;
   if (wanted == "memory_in_use") return &state.memory_in_use;
   if (wanted == "graph_launches") return &state.graph_launches;
+  if (wanted == "lost_upload") return &state.lost_upload;
   return wanted == "drains" ? &state.drains : nullptr;
 }
 

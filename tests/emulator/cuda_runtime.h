@@ -16,7 +16,7 @@
 inline constexpr int CUDART_VERSION = 12060;
 #define __global__
 #define __device__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static  // one block runs at a time
 
 enum cudaError_t {

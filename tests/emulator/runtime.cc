@@ -85,6 +85,13 @@ cudaError_t run_until(cudaStream_t stream, uint64_t count) {
   return healthy ? cudaSuccess : cudaErrorLaunchFailure;
 }
 
+bool is_lost(const void* upload, size_t size) {
+  uint32_t start = 0;
+  if (size < sizeof start) return false;
+  std::memcpy(&start, upload, sizeof start);
+  return std::cmp_equal(start, emulator_state().lost_upload.load());
+}
+
 // A context is the device's index plus one.
 int get_context(intptr_t* context) {
   *context = current_device() + 1;
@@ -208,6 +215,7 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
       std::memcpy(static_cast<char*>(to) + row * to_pitch,
                   static_cast<const char*>(from) + row * from_pitch, width);
     }
+    if (kind == cudaMemcpyHostToDevice && is_lost(from, width)) std::memset(to, 0, width);
     return true;
   });
 }

@@ -10,6 +10,8 @@ struct EmulatorState {
   std::atomic<int64_t> memory_in_use{0};
   std::atomic<int64_t> graph_launches{0};
   std::atomic<int64_t> drains{0};  // waits after which the device had nothing left to do
+  // A copy to the device that starts with these 32 bits arrives as zeros.
+  std::atomic<int64_t> lost_upload{-1};
 };
 
 EmulatorState& emulator_state();

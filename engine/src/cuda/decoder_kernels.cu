@@ -211,9 +211,12 @@ __device__ void mix(const Softmax& softmax, const T* values, int count, int widt
   }
 }
 
-__device__ int cells_present(const Attention& job, int slot) {
+// The end of the positions that a row attends to.
+__device__ int end_of_source(const Attention& job, const Place& place, int section) {
+  if (job.source == Source::kText) return place.position + 1;
+  if (job.source == Source::kFindings) return section;
   int views = 1;
-  while (views < job.views && job.present[slot * job.views + views] != 0) ++views;
+  while (views < job.views && job.present[place.slot * job.views + views] != 0) ++views;
   return job.cache.length / job.views * views;
 }
 
@@ -226,9 +229,7 @@ __device__ void attend(const Attention& job, int row, int head) {
   const bool to_text = job.source == Source::kText;
   const int section = section_start(job.rows, row);
   const int first = to_text ? section : 0;
-  const int count = to_text                           ? place.position + 1 - first
-                    : job.source == Source::kFindings ? section
-                                                      : cells_present(job, place.slot);
+  const int count = end_of_source(job, place, section) - first;
   const int64_t start = head_start(job.cache, place.slot, head) + int64_t{first} * width;
   const int at = row * job.pitch + head * width;
 
@@ -258,8 +259,9 @@ __global__ void __launch_bounds__(kThreads) project_panels(const Projection job)
   project<T>(job, block_index());
 }
 
+// Its blocks are few. Without the 1, ptxas spills a register to fit more on a multiprocessor.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) attend_heads(const Attention job) {
+__global__ void __launch_bounds__(kThreads, 1) attend_heads(const Attention job) {
   attend<T>(job, block_index() / job.cache.heads, block_index() % job.cache.heads);
 }
 
