@@ -14,6 +14,7 @@ from ratchet_trt import BackendError, ModelError
 from ratchet_trt.convert import random_checkpoint, write_model
 from ratchet_trt.convert.drafts import draft_table
 from support import assert_same_report, platforms
+from support.hierarchical import SMALL
 from support.images import phantom
 from support.models import ODD_SIZES, TINY, attentive, scripted, tiny_with
 
@@ -136,13 +137,14 @@ def test_models_that_it_cannot_run(load_checkpoint):
 
 @pytest.mark.parametrize("platform", [pytest.param("gpu+cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
-def test_under_compute_sanitizer(tool, tmp_path):
+@pytest.mark.parametrize("sizes", [ODD_SIZES["all odd"], SMALL], ids=["ratchet", "hierarchical"])
+def test_under_compute_sanitizer(sizes, tool, tmp_path):
     program = shutil.which("compute-sanitizer") or shutil.which(
         "/usr/local/cuda/bin/compute-sanitizer"
     )
     if program is None:
         pytest.skip("compute-sanitizer is not installed.")
-    write_model(random_checkpoint(ODD_SIZES["all odd"]), tmp_path / "odd.ratchet")
+    write_model(random_checkpoint(sizes), tmp_path / "odd.ratchet")
     script = (
         "import numpy, ratchet_trt\n"
         "for precision in ('fp16', 'fp32'):\n"

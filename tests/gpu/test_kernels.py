@@ -13,6 +13,7 @@ import pytest
 import ratchet_trt
 from ratchet_trt.convert import random_checkpoint, write_model
 from support import emulator, unavailable
+from support.hierarchical import small_with
 from support.models import resealed, tiny_with
 
 HERE = Path(__file__).parent
@@ -39,6 +40,27 @@ RAGGED = tiny_with(
     ffn_width=33,
     vocabulary_size=37,
 )
+# The 16 patches end within a block of the product.
+RAGGED_HIERARCHY = small_with(
+    rows=9,
+    columns=7,
+    views=2,
+    stem_widths=(5,),
+    stem_strides=(1,),
+    block_widths=(9, 11),
+    block_strides=(2, 1),
+    patch_size=3,
+    patch_steps=(2, 1),
+    patch_block_strides=(2, 1),
+    layers=1,
+    impression_layers=1,
+    width=13,
+    heads=1,
+    head_width=5,
+    ffn_width=9,
+    vocabulary_size=37,
+    impression_token=20,
+)
 POSITIONS = 3
 
 
@@ -56,17 +78,24 @@ def in_parallel(commands):
 
 @pytest.fixture(scope="module")
 def model_files(tmp_path_factory):
-    """By sanitizer. More views move addresses, but no barrier."""
+    """By kind and sanitizer. More views or a hierarchy move addresses, but no barrier."""
 
     def shorten(tensors, metadata):
         tensors["decoder.positions"] = tensors["decoder.positions"][:POSITIONS]
         metadata["config"]["decoder"]["positions"] = POSITIONS
 
     folder = tmp_path_factory.mktemp("ragged")
-    write_model(random_checkpoint(RAGGED), folder / "long.ratchet")
-    short = resealed(folder / "long.ratchet", folder / "short.ratchet", shorten)
+
+    def write(name, architecture):
+        write_model(random_checkpoint(architecture), folder / "long.ratchet")
+        return resealed(folder / "long.ratchet", folder / f"{name}.ratchet", shorten)
+
+    short, hierarchical = write("short", RAGGED), write("hierarchical", RAGGED_HIERARCHY)
     wider = resealed(short, folder / "views.ratchet", lambda _, m: m["config"].update(views=2))
-    return {"thread": short, "address": wider}
+    return {
+        "ratchet": {"thread": short, "address": wider},
+        "hierarchical": {"address": hierarchical},
+    }
 
 
 @pytest.fixture(scope="module")
@@ -83,10 +112,10 @@ def write_reports(tmp_path_factory, model_files):
         for name, checks in sanitizers.items()
     )
 
-    def run(sanitizer, precision, **variables):
+    def run(kind, sanitizer, precision, **variables):
         options = dict.fromkeys(("TSAN_OPTIONS", "UBSAN_OPTIONS"), "halt_on_error=1")
         options["ASAN_OPTIONS"] = "detect_leaks=0"  # the emulator counts leaks itself
-        command = [folder / sanitizer, model_files[sanitizer], precision]
+        command = [folder / sanitizer, model_files[kind][sanitizer], precision]
         environment = {**os.environ, **options, **variables}
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
@@ -94,12 +123,15 @@ def write_reports(tmp_path_factory, model_files):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
-@pytest.mark.parametrize("sanitizer", ["address", "thread"])
-def test_a_cpp_program_under_sanitizers(write_reports, model_files, sanitizer, precision):
-    done = write_reports(sanitizer, precision)
+@pytest.mark.parametrize(
+    ("kind", "sanitizer"),
+    [("ratchet", "address"), ("ratchet", "thread"), ("hierarchical", "address")],
+)
+def test_a_cpp_program_under_sanitizers(write_reports, model_files, kind, sanitizer, precision):
+    done = write_reports(kind, sanitizer, precision)
     assert (done.returncode, done.stderr) == (0, "")
     image = (np.arange(64 * 64, dtype=np.float32) % 61 / 64).reshape(64, 64)
-    expected = ratchet_trt.load(model_files[sanitizer], backend="cpu").generate(
+    expected = ratchet_trt.load(model_files[kind][sanitizer], backend="cpu").generate(
         image, min_tokens=POSITIONS, max_tokens=POSITIONS
     )
     assert list(map(int, done.stdout.split())) == expected.token_ids
@@ -107,7 +139,7 @@ def test_a_cpp_program_under_sanitizers(write_reports, model_files, sanitizer, p
 
 @pytest.mark.parametrize("barrier", BARRIERS)
 def test_removing_any_barrier_is_caught(write_reports, barrier):
-    done = write_reports("thread", "fp16", RATCHET_EMULATOR_REMOVE_BARRIER=barrier)
+    done = write_reports("ratchet", "thread", "fp16", RATCHET_EMULATOR_REMOVE_BARRIER=barrier)
     assert "ThreadSanitizer: data race" in done.stderr
 
 
