@@ -44,7 +44,7 @@ __device__ int find_token(const Place& place, int token) {
   }
   for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
     const int other = __shfl_xor_sync(kWholeWarp, found, distance);
-    if (other < found) found = other;
+    found = other < found ? other : found;
   }
   return found == INT32_MAX ? 0 : found;
 }

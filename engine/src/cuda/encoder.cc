@@ -141,15 +141,20 @@ void Encoder::write(Program& program, gpu::Network network, const gpu::Buffers& 
   };
   switch (network) {
     case gpu::Network::kEncoder:
-      return give_keys_values(view_keys_values_, image_.write(program, input, 1));
+      give_keys_values(view_keys_values_, image_.write(program, input, 1));
+      break;
     case gpu::Network::kFeatures:
-      return give_features(image_.write(program, input, 1));
+      give_features(image_.write(program, input, 1));
+      break;
     case gpu::Network::kPatches:
-      return give_features(patches_->write(program, input, kPatches));
+      give_features(patches_->write(program, input, kPatches));
+      break;
     case gpu::Network::kView:
-      return give_keys_values(view_keys_values_, read_memory(config_.cells()));
+      give_keys_values(view_keys_values_, read_memory(config_.cells()));
+      break;
     case gpu::Network::kTags:
-      return give_keys_values(tag_keys_values_, read_memory(config_.memory_tags()));
+      give_keys_values(tag_keys_values_, read_memory(config_.memory_tags()));
+      break;
   }
 }
 
