@@ -20,9 +20,10 @@ class Kernels final : public gpu::Networks {
     throw BackendError(error.what());  // a weight is beyond fp16, but the CPU may still run it
   }
 
-  std::unique_ptr<gpu::BoundNetwork> bind_encoder(const gpu::Buffers& buffers) const override {
+  std::unique_ptr<gpu::BoundNetwork> bind(gpu::Network network,
+                                          const gpu::Buffers& buffers) const override {
     auto program = std::make_unique<Program>(weights_.half(), buffers.stream());
-    encoder_.write(*program, buffers);
+    encoder_.write(*program, network, buffers);
     return program;
   }
 
