@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +14,11 @@ from ratchet_trt.bench import benchmark
 from ratchet_trt.bench.chart import write_chart
 from ratchet_trt.bench.comparison import exactly
 from ratchet_trt.bench.peers import cpu_peers
-from ratchet_trt.convert import random_checkpoint, write_model
+from ratchet_trt.bench.random_model import schedule_impression
+from ratchet_trt.convert import PUBLISHED, random_checkpoint, write_model
+from ratchet_trt.convert.hierarchical.networks import Hierarchical
 from ratchet_trt.convert.networks import Ratchet
+from support.hierarchical import SMALL, lively, small_with, study_of
 from support.images import phantom
 from support.models import ODD_SIZES, attentive, reading, scripted, tiny_with
 
@@ -63,6 +67,69 @@ def test_the_peers_read_every_view(tmp_path):
             assert peer.generate(model.preprocess(study), 12) == expected, peer.name
 
 
+def test_the_peers_read_fewer_views_than_the_model_can(tmp_path):
+    path = saved(reading(3, attentive()), tmp_path)
+    figures = benchmark(str(path), peers=True, views=2, **QUICK)
+    assert figures["views"] == 2
+    assert [p["same_tokens"] for p in figures["peers"] if p["precision"] == "fp32"] == [True] * 4
+    with pytest.raises(ValueError, match="views must be from 1 to 3 for this model, but got 4"):
+        benchmark(str(path), views=4, **QUICK)
+
+
+@pytest.mark.parametrize(
+    ("views", "threads", "changes"),
+    [(2, 1, {}), (1, 2, {"impression_layers": None}), (3, 1, {"abnormality_threshold": 1.0})],
+)
+def test_onnx_runtime_runs_every_hierarchical_network(
+    views, threads, changes, tmp_path, monkeypatch
+):
+    # With no trials, the last way is taken: on two threads, a batch for each.
+    monkeypatch.setattr(
+        "ratchet_trt.bench.onnxruntime_hierarchy.fastest", lambda ways, _: [*ways][-1]
+    )
+    arch = small_with(**changes)
+    path = saved(lively(arch), tmp_path)
+    model = ratchet_trt.load(path, backend="cpu", threads=1)
+    peer, impressions = next(cpu_peers(path, threads, views)), []
+    for seed in range(4):
+        study = list(map(ratchet_trt.read_image, study_of(views, seed)))
+        report, crops = model.generate(study, **exactly(24)), peer.prepare(model, study)
+        np.testing.assert_allclose(crops, model.preprocess(study), atol=1e-5)
+        assert peer.generate(crops, 24) == report.token_ids
+        assert peer.reader.abnormality == pytest.approx(report.abnormality, abs=1e-4)
+        np.testing.assert_allclose(peer.reader.patch_maps.flat, report.patch_map.flat, atol=1e-4)
+        tags = [arch.tags[index] for index in peer.reader.tag_ids if index < len(arch.tags)]
+        assert tags == report.reported_tags
+        impressions.append(report.impression)
+    assert any(impressions)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_published_decoders_share_a_report(precision, load_checkpoint):
+    sizes = ("layers", "impression_layers", "width", "heads", "head_width", "ffn_width")
+    published = {size: getattr(PUBLISHED["hierarchical"], size) for size in sizes}
+    checkpoint = random_checkpoint(small_with(**published, vocabulary_size=1000))
+    schedule_impression(checkpoint, 64)
+    model = load_checkpoint(checkpoint, precision=precision, threads=1)
+    ids = model.generate(study_of(2), **exactly(128)).token_ids
+    assert 64 <= ids.index(SMALL.impression_token) < 96
+
+
+def test_the_command_compares_a_hierarchical_model(tmp_path):
+    checkpoint = random_checkpoint(SMALL)
+    checkpoint.weights["decoder.output.bias"][SMALL.impression_token] = 100
+    done = run_bench("--model", saved(checkpoint, tmp_path), "--chart=a.svg", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "other tokens" not in done.stderr
+    for row in (
+        "study +2 views",
+        "impression decoder +5 of",
+        "ONNX.*times as",
+        "OpenVINO +not run",
+    ):
+        assert re.search(row, done.stdout), row
+
+
 def test_every_peer_follows_a_script_and_never_ends_early(tmp_path):
     path = saved(scripted(["The", " lungs", " are", " clear"]), tmp_path)
     for peer in cpu_peers(path, threads=1):
@@ -108,6 +175,30 @@ def test_the_limit_counts_the_work_that_pytorch_counts(tmp_path):
     assert limit["encoder_gflop"] == pytest.approx(encoding.get_total_flops() / 1e9)
     assert limit["token_mb"] == pytest.approx(2 * weights / 1e6)
     assert limit["decoder_ms"] == pytest.approx(6 * limit["token_mb"] / limit["gb_per_s"])
+
+
+def test_the_limit_counts_a_hierarchical_models_image_networks_and_decoders(tmp_path):
+    checkpoint = random_checkpoint(small_with(impression_layers=1))
+    checkpoint.weights["decoder.output.bias"][SMALL.impression_token] = 100
+    network = Hierarchical.from_checkpoint(checkpoint)
+    with FlopCounterMode(display=False) as encoding:
+        crops = network.crops([ratchet_trt.read_image(phantom())] * 3)
+        network.embed_patches(crops)
+        memory = torch.zeros(*network.cell_features(crops).shape[:2], SMALL.width)
+        for layer in network.decoder.findings:
+            layer.cross.project(memory)
+
+    def read_for_a_token(layers):
+        matrices = [(n, m.numel()) for n, m in layers.named_parameters() if m.ndim == 2]
+        read = [size for n, size in matrices if not re.search(r"(cross|tags)\.(key|value)", n)]
+        return sum(read) + network.decoder.output.weight.numel()
+
+    findings, impression = map(
+        read_for_a_token, (network.decoder.findings, network.decoder.impression)
+    )
+    limit = benchmark(str(saved(checkpoint, tmp_path)), views=3, **QUICK)["limit"]
+    assert limit["encoder_gflop"] == pytest.approx(encoding.get_total_flops() / 1e9, rel=1e-3)
+    assert limit["token_mb"] == pytest.approx(4 * (findings + 5 * impression) / 6e6, rel=1e-4)
 
 
 def test_peers_are_left_out_with_a_reason(tmp_path, monkeypatch, caplog):
