@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import hashlib
 import json
 import logging
 import platform
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-
-import onnx
 
 from ... import _engine
 from ..._atomic import replacing
 from ...errors import BackendError
+from ..hierarchical.architecture import PATCHES_PER_SIDE
 from ..model_file import StoredModel
-from .graphs import GRAPH_VERSION, encoder_graph, step_graph
+from .graphs import GRAPH_VERSION, cache_graph, encoder_graph, features_graph, step_graph
 from .library import Library, Progress
 
 _log = logging.getLogger(__name__)
 _MANIFEST = "manifest.json"
-NETWORKS = ("encoder", *(f"step-{batch}" for batch in _engine.STEP_BATCH_SIZES))
+_STEPS = {f"step-{batch}": batch for batch in _engine.STEP_BATCH_SIZES}
+NETWORKS = ("encoder", *_STEPS)
+HIERARCHICAL_NETWORKS = ("features", "patches", "view", "tags", *_STEPS)
 
 
 @dataclass(frozen=True)
@@ -57,13 +56,24 @@ class Fingerprint:
 
 
 def graphs_of(model: Path, precision: str) -> dict[str, bytes]:
-    """Each network that the runtime needs, by name. The encoder takes one view at a time."""
+    """Each network that the runtime needs, by name. It reads one view at a time."""
     stored = StoredModel.read(model, narrowed_to=precision)
-    makers: list[Callable[..., onnx.ModelProto]] = [encoder_graph]
-    makers += [functools.partial(step_graph, batch=batch) for batch in _engine.STEP_BATCH_SIZES]
-    return {
-        name: make(stored, precision).SerializeToString()
-        for name, make in zip(NETWORKS, makers, strict=True)
+    if stored.is_hierarchical:
+        tags = stored.config["tagger"]["top"]
+        graphs = {
+            "features": features_graph(stored, precision, network="encoder"),
+            "patches": features_graph(
+                stored, precision, network="patches", batch=PATCHES_PER_SIDE**2
+            ),
+            "view": cache_graph(stored, precision, source="cross", length=stored.cells),
+            "tags": cache_graph(stored, precision, source="tags", length=tags),
+        }
+    else:
+        graphs = {"encoder": encoder_graph(stored, precision)}
+    serialized = {name: graph.SerializeToString() for name, graph in graphs.items()}
+    return serialized | {
+        name: step_graph(stored, precision, batch=batch).SerializeToString()
+        for name, batch in _STEPS.items()
     }
 
 
@@ -79,7 +89,7 @@ def build_engines(
         raise BackendError("tensorrt_rtx has no fp32 for sm_75. Use fp16, or install tensorrt.")
     engines: dict[str, bytes] = {}
     for name, graph in graphs.items():
-        _log.info("Building the %s engine (%d of %d).", name, len(engines) + 1, len(NETWORKS))
+        _log.info("Building the %s engine (%d of %d).", name, len(engines) + 1, len(graphs))
         engines[name] = library.build(graph, fingerprint.architecture, progress)
     return engines
 
@@ -99,7 +109,8 @@ def read_engines(folder: Path, fingerprint: Fingerprint) -> dict[str, bytes]:
         for field, needed in dataclasses.asdict(fingerprint).items():
             if manifest[field] != needed:
                 raise ValueError(f"their {field} is {manifest[field]!r}, but {needed!r} is needed")
-        engines = {name: (folder / f"{name}.engine").read_bytes() for name in NETWORKS}
+        names = HIERARCHICAL_NETWORKS if "patches" in manifest["sha256"] else NETWORKS
+        engines = {name: (folder / f"{name}.engine").read_bytes() for name in names}
         for name, engine in engines.items():
             if _digest(engine) != manifest["sha256"][name]:
                 raise ValueError(f"{name}.engine is damaged")

@@ -1,13 +1,13 @@
-"""The encoder and one decoder step as ONNX graphs, with static shapes and explicit types.
+"""The image networks and one decoder step as ONNX graphs, with static shapes and explicit types.
 
-In fp16, the weights, the caches and the image network are fp16. The decoder's residual stream, its
-sums, softmax and LayerNorm are fp32. docs/tensorrt.md lists the inputs and outputs.
+In fp16, the weights, the caches and the image networks are fp16. The decoder's residual stream,
+its sums, softmax and LayerNorm are fp32. docs/tensorrt.md lists the inputs and outputs.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +57,14 @@ def features_graph(
     return graph.finish()
 
 
+def cache_graph(model: StoredModel, precision: str, *, source: str, length: int) -> onnx.ModelProto:
+    """From a memory that the host made to every layer's keys and values for attending to it."""
+    graph = _Graph(source, model, precision)
+    memory = graph.input("memory", np.float32, [length, graph.sizes["width"]])
+    graph.output_cache("cache", memory, source, 1, length)
+    return graph.finish()
+
+
 def step_graph(
     model: StoredModel,
     precision: str,
@@ -70,27 +78,41 @@ def step_graph(
     With several `views`, by default the model's own, there is a `cross.present` input, which is 0
     for those that a study lacks. Each further cross-attention is given as its name in the model and
     its length. It runs after the image's, and has a `<name>.present` input for its positions.
+
+    Two decoders both run for every row, so that one captured graph serves any mix of sections.
     """
     views = views or model.views
     graph = _Step(model, precision, batch)
     sources = [graph.source("cross", views * model.cells, parts=views)]
+    if model.is_hierarchical:
+        sources.append(_Source("tags", model.config["tagger"]["top"], None))
     sources += [graph.source(name, n, parts=n) for name, n in (more_cross_attentions or {}).items()]
     sizes = graph.sizes
 
-    x, new_rows = graph.embed(), []
-    for layer in range(sizes["layers"]):
-        x, new_key_value = graph.attend_to_text(x, layer)
-        new_rows.append(new_key_value)
-        weights = []
-        for source in sources:
-            x, source_weights = graph.attend_to_source(x, layer, source)
-            weights.append(source_weights)
-        x = graph.feed_forward(x, layer)
+    embedded = graph.embed()
+    x, new_rows = embedded, []
+    for n in range(sizes["layers"]):
+        x, row, attention = graph.layer(x, f"decoder.{n}", f"{{}}.{n}", graph.text_mask, sources)
+        new_rows.append(row)
+    attention_shape = [batch, sizes["heads"], sources[0].length]
+
+    if impression_layers := sizes.get("impression_layers") or 0:
+        in_impression, text_mask, findings = graph.sections(model.config["tokens"]["impression"])
+        y = embedded
+        for n in range(impression_layers):
+            name, caches = f"decoder.impression.{n}", f"impression.{n}.{{}}"
+            y, row, on_findings = graph.layer(y, name, caches, text_mask, [findings])
+            for_later = graph.linear(x, f"{name}.cross.key", f"{name}.cross.value")
+            new_rows += [row, graph.narrow(for_later)]
+        x = graph.op("Where", in_impression, y, x)
+        parts = (graph.reshape(weights, batch, -1) for weights in (attention, on_findings))
+        attention = graph.op("Concat", *parts, axis=1)
+        attention_shape = [batch, sizes["heads"] * (sources[0].length + findings.length)]
 
     logits = graph.linear(x, "decoder.output")
     graph.output("logits", logits, np.float32, [batch, sizes["vocabulary_size"]])
-    graph.output("attention", weights[0], np.float32, [batch, sizes["heads"], sources[0].length])
-    rows_shape = [batch, 2 * sizes["layers"], sizes["heads"], sizes["head_width"]]
+    graph.output("attention", attention, np.float32, attention_shape)
+    rows_shape = [batch, 2 * len(new_rows), sizes["heads"], sizes["head_width"]]
     graph.output("new_rows", graph.op("Concat", *new_rows, axis=1), graph.dtype, rows_shape)
     return graph.finish()
 
@@ -157,7 +179,7 @@ class _Graph(GraphBuilder):
                 values = self.tensors[f"{name}.preactivation.{part}"].reshape(1, -1, 1, 1)
                 x = self.op(kind, x, self.constant(values, self.dtype))
             x = self.op("Relu", x)
-        window = {
+        window: dict[str, Any] = {
             "kernel_shape": [kernel] * 2,
             "strides": [step["stride"]] * 2,
             "pads": [step["padding"]] * 4,
@@ -193,7 +215,7 @@ class _Step(_Graph):
         self.batch = batch
         self.inner = self.sizes["heads"] * self.sizes["head_width"]
         length = self.sizes["positions"]
-        history = self.input("history", np.int32, [batch, length])
+        self.history = history = self.input("history", np.int32, [batch, length])
         self.position = self.input("position", np.int32, [batch])
         column = self.reshape(self.position, batch, 1)
         token = self.op("GatherElements", history, column, axis=1)
@@ -221,6 +243,19 @@ class _Step(_Graph):
         is_absent = self.op("Equal", by_position, self.constant([[0]], np.int32))
         return _Source(name, length, self._mask(is_absent))
 
+    def sections(self, impression_token: int) -> tuple[str, str, _Source]:
+        """Which rows are in their impression, the mask on its text, and the findings before it."""
+        length = self.sizes["positions"]
+        indices, never = (self.constant([v], np.int32) for v in (range(length), [length]))
+        is_border = self.op("Equal", self.history, self.constant([[impression_token]], np.int32))
+        # What an earlier report left beyond `position` can only give a start that is not reached.
+        start = self.op("ReduceMin", self.op("Where", is_border, indices, never), axes=[1])
+        in_impression = self.op("LessOrEqual", start, self.reshape(self.position, self.batch, 1))
+        is_finding = self.op("Less", self.constant([range(length + 1)], np.int32), start)
+        text_mask = self.op("Min", self.text_mask, self._mask(is_finding))
+        findings_mask = self._mask(self.op("GreaterOrEqual", indices, start))
+        return in_impression, text_mask, _Source("cross", length, findings_mask)
+
     def embed(self) -> str:
         table = self.constant(self.tensors["decoder.embedding"], self.dtype)
         codes = self.constant(self.tensors["decoder.positions"], np.float32)
@@ -228,34 +263,49 @@ class _Step(_Graph):
         x = self.op("Mul", x, self._number(self.sizes["embedding_scale"], rank=2))
         return self.op("Add", x, self.op("Gather", codes, self.position))
 
-    def attend_to_text(self, x: str, layer: int) -> tuple[str, str]:
+    def layer(
+        self, x: str, name: str, caches: str, text_mask: str, sources: Sequence[_Source]
+    ) -> tuple[str, str, str]:
+        """Returns the new `x`, the token's keys and values, and its attention to the first source.
+
+        `caches` names the layer's inputs, with {} for the kind of attention.
+        """
+        x, new_row = self._attend_to_text(x, f"{name}.self", caches.format("self"), text_mask)
+        weights = []
+        for source in sources:
+            x, attention = self._attend(
+                x, f"{name}.{source.name}", caches.format(source.name), source
+            )
+            weights.append(attention)
+        return self._feed_forward(x, f"{name}.ffn"), new_row, weights[0]
+
+    def _attend_to_text(self, x: str, name: str, cache: str, mask: str) -> tuple[str, str]:
         """Returns the new `x`, and the new token's keys and values side by side."""
-        name, length, inner = f"decoder.{layer}.self", self.sizes["positions"], self.inner
+        length, inner = self.sizes["positions"], self.inner
         projected = self.linear(x, f"{name}.query", f"{name}.key", f"{name}.value")
         query, key, value = (
             self._by_head(self.slice(projected, 1, part * inner, (part + 1) * inner))
             for part in range(3)
         )
         query = self.op("Mul", query, self.query_scale)
-        keys, values = self._cache(f"self.{layer}", length)
+        keys, values = self._cache(cache, length)
         own_score = self.op("ReduceSum", self.op("Mul", query, key), self.constant([3], np.int64))
         scores = self.op("Concat", self._scores(query, keys), own_score, axis=3)
-        weights = self._softmax(scores, self.text_mask)
+        weights = self._softmax(scores, mask)
         past = self.multiply(self.narrow(self.slice(weights, 3, 0, length)), values)
         own = self.op("Mul", self.slice(weights, 3, length, length + 1), value)
         x = self._add_attended(x, self.op("Add", past, own), name)
         return x, self.narrow(self.slice(projected, 1, inner, 3 * inner))
 
-    def attend_to_source(self, x: str, layer: int, source: _Source) -> tuple[str, str]:
+    def _attend(self, x: str, name: str, cache: str, source: _Source) -> tuple[str, str]:
         """Returns the new `x`, and the attention weights."""
-        name = f"decoder.{layer}.{source.name}"
         query = self.op("Mul", self._by_head(self.linear(x, f"{name}.query")), self.query_scale)
-        keys, values = self._cache(f"{source.name}.{layer}", source.length)
+        keys, values = self._cache(cache, source.length)
         weights = self._softmax(self._scores(query, keys), source.mask)
         return self._add_attended(x, self.multiply(self.narrow(weights), values), name), weights
 
-    def feed_forward(self, x: str, layer: int) -> str:
-        name, slope = f"decoder.{layer}.ffn", float(self.sizes["ffn_negative_slope"])
+    def _feed_forward(self, x: str, name: str) -> str:
+        slope = float(self.sizes["ffn_negative_slope"])
         hidden = self.linear(x, f"{name}.up")
         hidden = self.op("LeakyRelu", hidden, alpha=slope) if slope else self.op("Relu", hidden)
         return self._add_and_normalize(x, self.linear(hidden, f"{name}.down"), name)

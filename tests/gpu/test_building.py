@@ -13,15 +13,17 @@ import torch
 from numpy.testing import assert_allclose
 
 from ratchet_trt import BackendError
-from ratchet_trt.convert import random_checkpoint
+from ratchet_trt.convert import random_checkpoint, write_model
 from ratchet_trt.convert.model_file import StoredModel
 from ratchet_trt.convert.networks import Ratchet
 from ratchet_trt.convert.tensorrt.graphs import encoder_graph, step_graph
 from ratchet_trt.convert.tensorrt.library import find_library
 from support import fake_tensorrt, unavailable
+from support.hierarchical import small_with
 from support.models import TINY
 
 NETWORKS = ("encoder", "step-1", "step-16")
+HIERARCHICAL_NETWORKS = ("features", "patches", "view", "tags", "step-1", "step-16")
 
 
 @pytest.fixture(scope="module")
@@ -38,13 +40,13 @@ def build(source, folder, *options):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def assert_builds(source, folder, precision):
+def assert_builds(source, folder, precision, networks=NETWORKS):
     done = build(source, folder, "--arch", "sm_86", "--precision", precision)
     assert done.returncode == 0, done.stderr
-    assert "step-16 engine (3 of 3)" in done.stderr
+    assert f"step-16 engine ({len(networks)} of {len(networks)})" in done.stderr
     manifest = json.loads((folder / "manifest.json").read_text())
     assert (manifest["precision"], manifest["architecture"]) == (precision, 86)
-    for name in NETWORKS:
+    for name in networks:
         onnx.checker.check_model(folder / f"{name}.onnx", full_check=True)
         sizes = [(folder / f"{name}.{kind}").stat().st_size for kind in ("engine", "onnx")]
         assert sizes[0] > sizes[1] / 2  # it holds the weights
@@ -58,6 +60,14 @@ def test_rtx_builds_the_starter(rtx, precision, tmp_path):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_rtx_builds_each_variant_from_its_checkpoint(rtx, case, checkouts, precision, tmp_path):
     assert_builds(checkouts[case.variant], tmp_path, precision)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_rtx_builds_a_hierarchical_model(rtx, precision, tmp_path):
+    write_model(
+        random_checkpoint(small_with(layers=1, impression_layers=1)), tmp_path / "small.ratchet"
+    )
+    assert_builds(tmp_path / "small.ratchet", tmp_path, precision, HIERARCHICAL_NETWORKS)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from ratchet_trt.bench import benchmark
 from ratchet_trt.commands.main import app
 from ratchet_trt.convert import random_checkpoint, write_model
 from support import fake_pycuda, fake_tensorrt
+from support.hierarchical import small_with
 from support.models import TINY, attentive, reading
 
 pytestmark = pytest.mark.usefixtures("emulated")
@@ -51,6 +52,19 @@ def test_a_damaged_or_stale_entry_is_rebuilt(tiny_file, tmp_path, name, damage):
     builds_for(tiny_file)
     damage(next(tmp_path.rglob(name)))
     assert [builds_for(tiny_file), builds_for(tiny_file)] == [3, 0]
+
+
+def test_a_hierarchical_models_engines_are_cached_built_ahead_and_benchmarked(tmp_path):
+    path, folder = tmp_path / "small.ratchet", tmp_path / "engines"
+    write_model(random_checkpoint(small_with(layers=1, impression_layers=1, views=1)), path)
+    assert builds_for(path) == 6
+    next(tmp_path.rglob("tags.engine")).unlink()
+    assert builds_for(path) == 6
+    assert CliRunner().invoke(app, ["build", str(path), "-o", str(folder)]).exit_code == 0
+    assert builds_for(path, engines=folder) == 0
+    figures = benchmark(str(path), backend="tensorrt", tokens=4, runs=1, peers=True)
+    assert fake_tensorrt.calls.builds == 0
+    assert (figures["peers"], [*figures["left_out"]]) == ([], ["PyTorch", "PyCUDA"])
 
 
 def test_a_cache_that_cannot_be_written_is_a_warning(tiny_file, tmp_path):
@@ -95,14 +109,14 @@ def test_engines_from_the_build_command(tiny_file, tmp_path):
         assert fact in verdict.output
 
 
-@pytest.mark.parametrize("views", [1, 2])
-def test_the_benchmark_with_its_pycuda_peer(views, tmp_path, monkeypatch):
-    write_model(reading(views, attentive()), tmp_path / "model.ratchet")
+@pytest.mark.parametrize(("most", "views"), [(1, 1), (3, 2)])
+def test_the_benchmark_with_its_pycuda_peer(most, views, tmp_path, monkeypatch):
+    write_model(reading(most, attentive()), tmp_path / "model.ratchet")
     monkeypatch.setitem(sys.modules, "pycuda", fake_pycuda)
     monkeypatch.setattr(fake_pycuda, "driver", fake_pycuda, raising=False)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     options = {"backend": "tensorrt", "precision": "fp32", "tokens": 9, "runs": 2, "peers": True}
-    figures = benchmark(str(tmp_path / "model.ratchet"), **options)
+    figures = benchmark(str(tmp_path / "model.ratchet"), views=views, **options)
     assert (figures["gpu"], figures["views"]) == ("Emulated GPU", views)
     assert [("PyCUDA" in peer["name"], peer["same_tokens"]) for peer in figures["peers"]] == [
         (True, True)

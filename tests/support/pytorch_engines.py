@@ -1,12 +1,16 @@
 """Stands in for TensorRT's engines with PyTorch: on a real GPU, or over the CUDA emulator."""
 
+import math
 from types import SimpleNamespace
 
 import numpy as np
 import torch
 
-from ratchet_trt.convert import read_checkpoint
-from ratchet_trt.convert.networks import Ratchet
+from ratchet_trt.convert import Checkpoint, read_checkpoint
+from ratchet_trt.convert.architecture import PAD_TOKEN
+from ratchet_trt.convert.hierarchical.image_networks import Crfenet
+from ratchet_trt.convert.hierarchical.networks import Hierarchical
+from ratchet_trt.convert.networks import MASKED_SCORE, KeysValues, Ratchet
 from ratchet_trt.convert.static_networks import image_cache, static_step
 
 from . import emulator
@@ -18,15 +22,22 @@ class PyTorchEngines:
         self._emulated = emulated
         self._device = "cpu" if emulated else f"cuda:{device.index}"
         self._dtype = torch.float16 if precision == "fp16" else torch.float32
-        self._network = Ratchet.from_checkpoint(read_checkpoint(model)).to(
-            self._device, self._dtype
-        )
+        checkpoint = read_checkpoint(model)
+        kind = Ratchet if isinstance(checkpoint, Checkpoint) else Hierarchical
+        self._network = kind.from_checkpoint(checkpoint).to(self._device, self._dtype)
         if not emulated:
             torch.cuda.synchronize()  # the runtime's stream does not wait for the default one
 
     def bind(self, network, tensors):
         views = {name: self._view(*tensor) for name, tensor in tensors.items()}
-        compute = self._encode if network == "encoder" else self._step
+        compute = {
+            "encoder": self._encode,
+            "features": self._features,
+            "patches": self._patches,
+            "view": lambda views: self._project(views, "cross"),
+            "tags": lambda views: self._project(views, "tags"),
+            "step": self._step if isinstance(self._network, Ratchet) else self._hierarchical_step,
+        }[network.split("-")[0]]
         run = torch.no_grad()(lambda: compute(views))
         work = emulator.as_work(run)
 
@@ -56,10 +67,65 @@ class PyTorchEngines:
         text = [views[f"self.{name}"].clone() for name in names]  # appending is the runtime's job
         image = [views[f"cross.{name}"] for name in names]
         history, position = views["history"].long(), views["position"].long()
-        is_absent = None
-        if (present := views.get("cross.present")) is not None:
-            cells = image[0].shape[2] // present.shape[1]
-            is_absent = (present == 0)[:, :, None].expand(-1, -1, cells).flatten(1)
-        results = static_step(self._network, history, position, text, image, is_absent)
+        results = static_step(self._network, history, position, text, image, _is_absent(views))
         for name, result in zip(("logits", "attention", "new_rows"), results, strict=True):
             views[name].copy_(result)
+
+    def _features(self, views):
+        views["features"].copy_(self._network.cell_features(views["images"].to(self._dtype)))
+
+    def _patches(self, views):
+        embedder = self._network.patches  # whose own result has a length of 1 already
+        means = Crfenet.forward(embedder, views["images"].to(self._dtype)).mean(dim=(2, 3))
+        views["features"].copy_(embedder.embedding(means)[:, None])
+
+    def _project(self, views, source):
+        memory = views["memory"][None].to(self._dtype)
+        pairs = [getattr(layer, source).project(memory) for layer in self._network.decoder.findings]
+        views["cache"].copy_(torch.stack([t for p in pairs for t in (p.keys, p.values)], dim=1))
+
+    def _hierarchical_step(self, views):
+        decoder, arch = self._network.decoder, self._network.arch
+        history, column = views["history"].long(), views["position"].long()[:, None]
+        token = history.gather(1, column)
+        x = y = decoder.embedding(token) * math.sqrt(arch.width) + decoder.positions[column]
+        is_future = torch.arange(history.shape[1], device=x.device) > column
+        is_unseen = is_future | (history == PAD_TOKEN)
+        in_impression = (history == arch.impression_token).cumsum(1) > 0
+        rows = []
+
+        def attend(sublayer, x, cache, is_hidden=None, new=None):
+            cached = [views[f"{cache}.{part}"] for part in ("keys", "values")]
+            if new is not None:
+                rows.extend((new.keys, new.values))
+                where = column[:, None, None].expand_as(new.keys)
+                cached = [c.scatter(2, where, r) for c, r in zip(cached, rows[-2:], strict=True)]
+            mask = 0 if is_hidden is None else is_hidden[:, None, None] * MASKED_SCORE
+            update, weights = sublayer(x, KeysValues(*cached), mask)
+            return sublayer.norm(x + update), weights.flatten(1)
+
+        for n, layer in enumerate(decoder.findings):
+            x, _ = attend(layer.text, x, f"self.{n}", is_unseen, layer.text.project(x))
+            x, attention = attend(layer.cross, x, f"cross.{n}", _is_absent(views))
+            x = layer.ffn(attend(layer.tags, x, f"tags.{n}")[0])
+        for n, layer in enumerate(decoder.impression):
+            name, is_hidden = f"impression.{n}", is_unseen | ~in_impression
+            y, _ = attend(layer.text, y, f"{name}.self", is_hidden, layer.text.project(y))
+            y, weights = attend(
+                layer.cross, y, f"{name}.cross", in_impression, layer.cross.project(x)
+            )
+            y = layer.ffn(y)
+        if decoder.impression:
+            x = y.where(in_impression.gather(1, column)[..., None], x)
+            attention = torch.cat([attention, weights], dim=1)
+        results = decoder.output(x), attention, torch.stack(rows, dim=1)
+        for name, result in zip(("logits", "attention", "new_rows"), results, strict=True):
+            views[name].copy_(result.view_as(views[name]))
+
+
+def _is_absent(views):
+    """Whether each cell belongs to a view that its study lacks."""
+    if (present := views.get("cross.present")) is None:
+        return None
+    cells = views["cross.0.keys"].shape[2] // present.shape[1]
+    return (present == 0)[:, :, None].expand(-1, -1, cells).flatten(1)

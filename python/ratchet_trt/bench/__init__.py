@@ -114,31 +114,29 @@ def _model_file(model: str, precision: str, tokens: int) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         _log.info("Making the %s size with random weights.", model)
         path = Path(folder) / f"{model}.ratchet"
-        arguments = [
-            SIZES[model],
-            "int8" if precision == "auto" else precision,
-            str(tokens),
-            str(path),
-        ]
+        saved_as = "int8" if precision == "auto" else precision
+        program = [sys.executable, "-m", f"{__name__}.random_model"]
+        arguments = [SIZES[model], saved_as, str(tokens), str(path)]
         # In another process, so that the converter's memory is not counted as the engine's.
-        made = subprocess.run(
-            [sys.executable, "-m", f"{__name__}.random_model", *arguments],
-            capture_output=True,
-            text=True,
-        )
+        made = subprocess.run([*program, *arguments], capture_output=True, text=True)
         if made.returncode:
             raise ModelError(f"cannot make the {model} size: {made.stderr.strip()}")
         yield path
+
+
+def _impression_tokens(ids: list[int], config: dict[str, Any]) -> int:
+    """How many of them an impression decoder wrote."""
+    border = config["tokens"].get("impression")
+    if not config["decoder"].get("impression_layers") or border not in ids:
+        return 0
+    return len(ids) - 1 - ids.index(border)
 
 
 def _measure(
     model: Model, study: list[Pixels], tokens: int, runs: int, config: dict[str, Any]
 ) -> dict[str, Any]:
     length = exactly(tokens)
-    inputs = model.generate(study, **length).token_ids[:-1]  # touches every page once
-    impression = (
-        config["tokens"]["impression"] if config["decoder"].get("impression_layers") else None
-    )
+    ids = model.generate(study, **length).token_ids  # touches every page once
     latencies, timings = [], []
     for _ in range(runs):
         elapsed, report = timed(lambda: model.generate(study, **length))
@@ -150,7 +148,7 @@ def _measure(
     batch = [study] * min(runs, _engine.MAX_BATCH)
     batch_ms = [timed(lambda: list(model.generate_many(batch, **length)))[0] for _ in range(4)]
     return {
-        "impression_tokens": len(inputs) - inputs.index(impression) if impression in inputs else 0,
+        "impression_tokens": _impression_tokens(ids, config),
         "median_ms": statistics.median(latencies),
         "p99_ms": float(np.percentile(latencies, 99)),
         "stages_ms": stages,
