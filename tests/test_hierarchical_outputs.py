@@ -170,7 +170,7 @@ def test_a_folder_of_text_and_dicom(folder, tmp_path):
 
 def test_info_and_verify(folder):
     table = " ".join(run_in(folder, "info", "m.ratchet")[0].split())
-    for row in ("input 45 rows x 38 columns", "impression 2 more layers", "likeliest 16 of 21"):
+    for row in ("input 45 rows x 38 columns", "its own decoder, 2 deep", "likeliest 16 of 21"):
         assert row in table
     table = run_in(folder, "verify", *ENGINE[1:])[0]
     assert table.endswith("PASS\n")

@@ -14,6 +14,7 @@ REPORTS = [
     (NORMAL, "No acute disease.", set()),
     ("There is left basilar atelectasis. No pneumothorax.", "", {ATELECTASIS}),
     ("Mild atelectasis in the right lower lobe. A 6 mm nodule.", "", {ATELECTASIS, "Lung Lesion"}),
+    ("Atelectasis without effusion. Very mild atelectasis, otherwise clear.", "", {ATELECTASIS}),
     ("Low volumes. The heart is normal in size.", "", {LOW}),
     ("Cardiomegaly with a nodule.", "Stable cardiomegaly.", {"Cardiomegaly", "Lung Lesion"}),
 ] * 5 + [(NORMAL, "No acute disease.", set())] * 60
@@ -39,10 +40,10 @@ def test_a_tag_that_no_report_asserts_is_not_told(book):
     assert book.tags == ["Cardiomegaly", ATELECTASIS, LOW]
 
 
-@pytest.mark.parametrize(("study", "own"), [(2, "There is atelectasis."), (3, "Mild atelectasis.")])
-def test_findings_lose_their_place_and_rule_out_what_contradicts_them(book, study, own):
+@pytest.mark.parametrize(("study", "own"), [(2, "There is atelectasis."), (3, "Atelectasis.")])
+def test_findings_lose_their_place_and_size_and_rule_out_what_contradicts_them(book, study, own):
     rest = "The heart is normal in size. No pleural effusion or pneumothorax."
-    assert compose(book, study, ATELECTASIS) == (f"{own} {rest}", "Mild atelectasis.")
+    assert compose(book, study, ATELECTASIS) == (f"{own} {rest}", "Atelectasis.")
 
 
 def test_words_are_borrowed_for_tags_that_a_study_lacks_and_nothing_else_is_asserted(book):
@@ -50,3 +51,9 @@ def test_words_are_borrowed_for_tags_that_a_study_lacks_and_nothing_else_is_asse
         "Cardiomegaly. Low volumes. No pleural effusion or pneumothorax.",
         "Cardiomegaly. Low volumes.",
     )
+
+
+def test_a_finding_never_brings_a_denial_that_another_may_contradict(book):
+    for seed in range(30):
+        findings, _ = book.compose(4, {ATELECTASIS}, random.Random(seed))
+        assert findings[0].text in ("There is atelectasis.", "Atelectasis.")

@@ -107,12 +107,6 @@ def phrasebook_for(
     return book
 
 
-def limits_of(told: Sequence[str]) -> str:
-    """For the model card."""
-    names = "; ".join(told) or "nothing"
-    return f"It can report only: {names}. All else is stock text, never checked."
-
-
 def wording_loss(
     batch: Sequence[Lesson], wanted: Tensor, logits: Tensor, attention: Tensor, maps: Tensor
 ) -> Tensor:

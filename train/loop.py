@@ -101,6 +101,7 @@ class Plan:
     batch_size: int
     checkpoint: Path
     team: Team
+    keeps_statistics: bool = False  # a model file has lost them: they are folded into its weights
 
     @property
     def share(self) -> int:
@@ -113,25 +114,25 @@ class Plan:
         loss_at: Callable[[int, random.Random], Tensor],
         judge: Callable[[], float] | None = None,
     ) -> None:
-        optimise(module, loss_at, self.schedule, self.checkpoint, self.team, judge)
+        """Trains `module`. It is in evaluation mode while it is judged, and afterwards."""
 
-    def run_alone(
-        self,
-        module: nn.Module,
-        loss_at: Callable[[int, random.Random], Tensor],
-        judge: Callable[[], float] | None = None,
-    ) -> None:
-        """`run`, for a part of a network that is otherwise in evaluation mode, as it is judged."""
+        def start_training() -> None:
+            for part in module.train().modules():
+                if self.keeps_statistics and isinstance(part, nn.BatchNorm2d):
+                    part.eval()
 
         @torch.no_grad()
         def judged() -> float:
             module.eval()
             score = judge() if judge else 0.0
-            module.train()
+            start_training()
             return score
 
-        module.train().to(self.team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.run(module, loss_at, judged if judge else None)
+        module.to(self.team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        start_training()
+        optimise(
+            module, loss_at, self.schedule, self.checkpoint, self.team, judged if judge else None
+        )
         module.eval()
 
 

@@ -45,7 +45,17 @@ _PLACE = re.compile(
     r"(?<! and)",
     re.IGNORECASE,
 )
-_PART_OF_A_PLACE = re.compile(r"\d|\b(lobes?|bases?|hemi\w+|upper|lower|mid\w*|tip|in which)\b")
+# Nor is it taught sizes.
+_DEGREE = re.compile(
+    r"\b((very |to )?(small|large|tiny|trace|(mild|moderate|severe|minimal|slight|marked)(ly)?)"
+    r"([ -]sized?)? )+",
+    re.IGNORECASE,
+)
+# What is left of a place, or a denial of what another phrase of the report may assert.
+_SAYS_MORE = re.compile(
+    r"\d|\b(lobes?|bases?|hemi\w+|upper|lower|mid\w*|tip|in which|no|not|without|clear|normal)\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -118,14 +128,14 @@ def _plain_phrases(
     phrases = []
     for report, tags in zip(reports, truth, strict=True):
         own = []
-        for text in map(_without_place, report):
+        for text in map(_without_detail, report):
             words = _words(text)
             if len(words) > _MOST_WORDS or any(reports_with[word] < least for word in words):
                 continue
             asserted = asserted_observations(text) - {NO_FINDING}
             if not _is_stock(text):
                 asserted |= {tag for tag in cues if not cues[tag].isdisjoint(words)}
-            if asserted and asserted <= tags & {*told} and not _PART_OF_A_PLACE.search(text):
+            if asserted and asserted <= tags & {*told} and not _SAYS_MORE.search(text):
                 own.append(Phrase(text, frozenset(asserted)))
         phrases.append(own)
     return phrases
@@ -165,8 +175,8 @@ def _contradicts(stock_sentence: str, tag: str) -> bool:
     return bool(speaks_of_it) or tag in read_observations(stock_sentence)
 
 
-def _without_place(text: str) -> str:
-    text = re.sub(r"\b([Aa]) (?=[aeiou])", r"\1n ", _PLACE.sub("", text))
+def _without_detail(text: str) -> str:
+    text = re.sub(r"\b([Aa]) (?=[aeiou])", r"\1n ", _DEGREE.sub("", _PLACE.sub("", text)))
     text = re.sub(r"^[ ,]*(and )?|[ ,]+(?=\.$)", "", text)
     return text[:1].upper() + text[1:]
 

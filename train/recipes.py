@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..convert import Architecture
-from ..convert.model_file import read_metadata, read_model
-from ..errors import ModelError
+from ..convert.model_file import read_metadata, read_ratchet
 from .loop import Schedule
 
 
@@ -119,9 +118,7 @@ PRESETS = {
 
 def fine_tuning(model: Path) -> Recipe:
     """Goes on as the model was trained, more gently."""
-    architecture = read_model(model).architecture
-    if not isinstance(architecture, Architecture):
-        raise ModelError(f"{model}: only a RATCHET can be fine-tuned. Use --preset hierarchical.")
+    architecture = read_ratchet(model).architecture
     if not architecture.tags:
         return Recipe("fine-tuned", architecture, Stage(3, 16, 5e-5, least_steps=100), start=model)
     return Recipe(

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from ..convert import Architecture, Checkpoint, Tokenizer, write_model
 from ..convert.checkpoint import NOT_FOR_DIAGNOSIS
@@ -19,13 +18,14 @@ from ..convert.model_file import read_ratchet
 from ..convert.networks import Ratchet
 from ..text_encoder import TextEncoder
 from . import tagging, work
+from .cards import inherited, limits_of
 from .choosing import judge_reports, split_for_choosing
 from .data import Collection, DataError, Study
 from .distil import distil
 from .end_to_end import train_end_to_end
 from .engine import weights_of
 from .imagenet import load_densenet
-from .lessons import Lessons, limits_of, phrasebook_for, require_english
+from .lessons import Lessons, phrasebook_for, require_english
 from .loop import Plan, Schedule
 from .recipes import Recipe, Stage
 from .targets import has_sections, whole_reports
@@ -102,12 +102,6 @@ class _Run:
             distil(
                 network.encoder, network.arch, recipe.teacher, images, schedule, checkpoint, team
             )
-        network.train()
-        if self.start:  # a model file has lost its statistics: they are folded into its weights
-            for module in network.modules():
-                if isinstance(module, nn.BatchNorm2d):
-                    module.eval()
-
         if recipe.tagging:
             self._train_in_stages(recipe.tagging)
         else:
@@ -141,7 +135,7 @@ class _Run:
 
     def _plan(self, stage: Stage, studies: int, file: str) -> Plan:
         schedule = stage.schedule(studies, self.recipe.most_steps)
-        return Plan(schedule, stage.batch_size, self.folder / file, self.team)
+        return Plan(schedule, stage.batch_size, self.folder / file, self.team, bool(self.start))
 
     def _judge(self) -> float:
         return judge_reports(self.checkpoint(), self.recipe.precision, self.validation)
@@ -157,11 +151,8 @@ class _Run:
         if recipe.tagging:
             thresholds = tagging.tagger_of(self.network).thresholds
             card["limits"] = limits_of(told_tags(self.network.arch.tags, thresholds))
-        if self.start:  # what bound the first model binds this one
-            first = self.start.card
-            card["source"] = f"Fine-tuned from '{first.get('name')}'"
-            card["data"] += f" Before that: {first.get('data')}"
-            card["licence"] += f" Also: {first.get('licence')}"
+        if self.start:
+            card = inherited(card, self.start.card)
         elif imagenet := recipe.imagenet or recipe.teacher:
             card["source"] += f", from the ImageNet model {Path(imagenet).name}"
         return {"name": recipe.name, **card, "source": f"{card['source']}."}

@@ -94,7 +94,6 @@ def train_tagger(network: Ratchet, studies: Sequence[Study], plan: Plan) -> None
         return functional.binary_cross_entropy_with_logits(logits, targets, tag_weights)
 
     plan.run(nn.ModuleList([back, tagger.evidence]), loss_at)
-    network.eval()
 
 
 def tagger_of(network: Ratchet) -> Tagger:

@@ -50,7 +50,7 @@ def train_wording(
         logits, attention = network.decoder(inputs, network.decoder.start(*memory))
         return wording_loss(batch, wanted, logits, attention, maps)
 
-    trained = nn.ModuleList([network.projection, tagger.embedding, network.decoder]).train()
+    trained = nn.ModuleList([network.projection, tagger.embedding, network.decoder])
     plan.run(trained, loss_at, judge)
 
 

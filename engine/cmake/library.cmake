@@ -39,7 +39,7 @@ install(FILES ${PROJECT_BINARY_DIR}/ratchet.pc DESTINATION ${CMAKE_INSTALL_LIBDI
 
 set(data ../LICENSE)
 if(RATCHET_BUNDLE_MODELS)
-  list(APPEND data ../models/NOTICE.md ../models/starter.ratchet)
+  list(APPEND data ../models/NOTICE.md ../models/starter.ratchet ../models/hierarchical.ratchet)
 endif()
 # Optional, since engine/ may have been copied out of the repository.
 install(FILES ${data} DESTINATION ${CMAKE_INSTALL_DATADIR}/ratchet OPTIONAL)

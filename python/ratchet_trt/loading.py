@@ -17,7 +17,7 @@ from .options import flag, one_of, whole_number
 
 BACKENDS = ("auto", "tensorrt", "cuda", "cpu")
 PRECISIONS = ("auto", *_engine.Precision.__members__)
-BUNDLED = ("starter",)
+BUNDLED = ("starter", "hierarchical")
 
 
 def load(

@@ -49,4 +49,4 @@ def train_abnormality(
         _log.info("Validation: abnormality AUROC %.3f, accuracy %.3f", score, accuracy)
         return 0.0 if math.isnan(score) else round(score, 2)
 
-    plan.run_alone(nn.ModuleList([head.near, head.whole, head.output, tag_head]), loss_at, judge)
+    plan.run(nn.ModuleList([head.near, head.whole, head.output, tag_head]), loss_at, judge)

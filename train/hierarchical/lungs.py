@@ -77,7 +77,7 @@ def train_lung_finder(
             + _BOX_WEIGHT * errors[matched].mean()
         )
 
-    plan.run_alone(finder, loss_at)
+    plan.run(finder, loss_at)
 
 
 def mean_overlap(found: Sequence[framing.Box | None], boxes: Sequence[LungBox]) -> float:

@@ -68,4 +68,4 @@ def pretrain(network: Hierarchical, examples: Examples, plan: Plan) -> None:
             loss = loss + errors.square().mean() + (errors.mean((2, 3)) / spread).square().mean()
         return loss
 
-    plan.run_alone(nn.ModuleList([encoder, classifier, imitator]), loss_at)
+    plan.run(nn.ModuleList([encoder, classifier, imitator]), loss_at)

@@ -14,6 +14,7 @@ from ..loop import Plan
 from ..tagging import tag_labels
 from ..thresholds import NEVER, place_thresholds
 from .pictures import Cropped
+from .pretraining import label_head
 from .variation import varied
 
 _FAR = 1e4  # a logit that adds nothing to a sum of exponentials, and keeps its gradient finite
@@ -35,11 +36,15 @@ def _logits(network: Hierarchical, crops: Tensor, present: Tensor) -> Tensor:
     return logits
 
 
+def start_from_prevalence(network: Hierarchical, labels: Tensor) -> None:
+    """A random classifier's first gradients would undo what CRFENet has learnt."""
+    network.tagger.output = label_head(network.arch.tag_width, labels).to(network.lungs.anchors)
+    network.tagger.thresholds.fill_(NEVER)
+
+
 def train_ranking(network: Hierarchical, training: Cropped, plan: Plan) -> None:
     """A ranking is blind to a shift of all logits, so a second loss makes them probabilities."""
     labels = tag_labels(training.studies, network.arch.tags).to(plan.team.device)
-    nn.init.zeros_(network.tagger.output.weight)
-    network.tagger.output.bias.data = labels.mean(0).logit(eps=1e-3)
     for early in (network.encoder.stem, network.encoder.blocks[0]):  # half of the work
         early.requires_grad_(False)
 
@@ -52,7 +57,7 @@ def train_ranking(network: Hierarchical, training: Cropped, plan: Plan) -> None:
         )
         return pairwise_loss(logits, labels[chosen]) + _PROBABILITY_WEIGHT * errors / len(chosen)
 
-    plan.run_alone(nn.ModuleList([network.encoder, network.tagger]), loss_at)
+    plan.run(nn.ModuleList([network.encoder, network.tagger]), loss_at)
 
 
 @torch.no_grad()
@@ -63,6 +68,4 @@ def set_thresholds(network: Hierarchical, validation: Cropped) -> None:
 
     tags, studies = network.arch.tags, validation.studies
     logits = torch.cat([logits_of([study]) for study in range(len(studies))])
-    place_thresholds(
-        network.tagger.thresholds.fill_(NEVER), tags, logits, tag_labels(studies, tags)
-    )
+    place_thresholds(network.tagger.thresholds, tags, logits, tag_labels(studies, tags))

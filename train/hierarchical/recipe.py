@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...convert import HierarchicalArchitecture
+from ...convert.model_file import read_metadata
 from ..recipes import Stage
 
 ABLATIONS = ("adnet", "impression-decoder")
@@ -29,6 +30,13 @@ class HierarchicalRecipe:
     nih: Path | None = None  # without it, the studies' tags and the starter take its place
     without: str | None = None  # one of ABLATIONS
     most_steps: int | None = None  # in any one stage
+    start: Path | None = None  # a model file to fine-tune, by the last three stages
+
+    def __post_init__(self) -> None:
+        if self.start and (self.lung_boxes or self.nih or self.without):
+            raise ValueError(
+                "--model is a start of its own. Leave out --lung-boxes, --nih and --without."
+            )
 
     def with_stages(self, **changes: float) -> HierarchicalRecipe:
         """The same changes to the three stages that learn from the studies themselves."""
@@ -41,7 +49,9 @@ class HierarchicalRecipe:
 
     def settings(self) -> dict[str, Any]:
         """What a resumed run must share, beside its data. An ablation reuses the other stages."""
-        return dataclasses.asdict(self) | dict.fromkeys(("lung_boxes", "nih", "without"))
+        start = self.start and read_metadata(self.start)["checksum"]
+        unrecorded = dict.fromkeys(("lung_boxes", "nih", "without"))
+        return dataclasses.asdict(self) | unrecorded | {"start": start}
 
     def ablated(self, arch: HierarchicalArchitecture) -> HierarchicalArchitecture:
         if self.without == "adnet":
@@ -82,3 +92,16 @@ _PAPER = dataclasses.replace(
 )
 
 PRESETS = {recipe.name: recipe for recipe in (_BUNDLED, _PAPER)}
+
+
+def fine_tuning(model: Path, architecture: HierarchicalArchitecture) -> HierarchicalRecipe:
+    """Goes on as the model was trained, more gently."""
+    return dataclasses.replace(
+        _BUNDLED,
+        name="fine-tuned",
+        architecture=architecture,
+        abnormality=Stage(4, 64, 2e-4, least_steps=100),
+        ranking=Stage(2, 12, 5e-5, least_steps=100),
+        writing=Stage(8, 24, 5e-4, least_steps=300),
+        start=model,
+    )

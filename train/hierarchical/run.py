@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from ...convert import HierarchicalArchitecture, HierarchicalCheckpoint, Tokenizer, write_model
 from ...convert.checkpoint import NOT_FOR_DIAGNOSIS
@@ -23,10 +24,11 @@ from ...images import read_image
 from ...loading import find_model
 from ...text_encoder import TextEncoder
 from .. import tagging, work
+from ..cards import inherited, limits_of
 from ..choosing import judge_reports, split_for_choosing
 from ..data import Collection, DataError, Study
 from ..engine import load_on_cpu, weights_of
-from ..lessons import Lessons, limits_of, phrasebook_for, require_english
+from ..lessons import Lessons, phrasebook_for, require_english
 from ..loop import Plan
 from ..recipes import Stage
 from ..scores.abnormality import true_abnormality
@@ -84,7 +86,8 @@ def train(
     ):
         _log.info("Training on %s, in %d process(es)", team.device.type, team.size)
         run = _Run(recipe, studies, folder, team)
-        run.train_lung_finder(*lung_boxes)
+        if not recipe.start:
+            run.train_lung_finder(*lung_boxes)
         run.train(nih)
         if team.leads:
             write_model(run.checkpoint().with_card(card or {}), output, precision=recipe.precision)
@@ -104,19 +107,27 @@ class _Run:
                 f"ADNet needs normal and abnormal studies, but {abnormal.sum()} of the "
                 f"{len(abnormal)} in the train split are abnormal: such a study {self.rule}."
             )
-        arch, self.tokenizer = _fit_to_data(recipe.architecture, self.training)
+        self.start = read_model(recipe.start) if recipe.start else None
+        if self.start:
+            arch, self.tokenizer = recipe.architecture, self.start.tokenizer
+        else:
+            arch, self.tokenizer = _fit_to_data(recipe.architecture, self.training)
         tags = tagging.tag_labels(self.training, arch.tags)
         self.labels = torch.cat([torch.from_numpy(abnormal)[:, None], tags], dim=1)
         self.drafts: Sequence[Ngrams] = ()
         torch.manual_seed(0)
         self.network = Hierarchical(recipe.ablated(arch), recipe.dropout).eval().to(team.device)
+        if self.start:
+            self.network.load_weights(self.start.weights)
+        else:
+            ranking.start_from_prevalence(self.network, tags)
         self._check_now()
 
     def _check_now(self) -> None:
         """What would otherwise stop the last stage, hours from now."""
         require_english(self.training)
         positives = tagging.tag_labels(self.validation, self.network.arch.tags).sum(0)
-        if positives.max() < LEAST_POSITIVES and not self.recipe.most_steps:
+        if positives.max() < LEAST_POSITIVES and not (self.start or self.recipe.most_steps):
             raise DataError(
                 f"the model would report no finding at all: a tag needs {LEAST_POSITIVES} "
                 f"positives in the val split, and the commonest has {positives.max():.0f}. "
@@ -130,15 +141,9 @@ class _Run:
         validation = Cropped.of(network, self.validation, folder / "crops", team)
         labels = training.by_image(self.labels)
 
-        if nih:
-            examples = nih_examples(network, nih, folder, team)
-        else:
-            abnormal = labels[:, 0].nonzero()[:, 0].tolist()
-            maps = Teacher().maps(training.crops)
-            examples = Examples(training.crops, labels, maps, abnormal, distils=True)
-        images, studies = len(examples.crops), len(self.training)
-        pretrain(network, examples, self._plan(recipe.pretraining, images, "crfenet"))
-        train_embedder(network, examples, self._plan(recipe.triplets, images, "triplets"))
+        studies = len(self.training)
+        if not self.start:
+            self._pretrain(training, labels, nih)
         plan = self._plan(recipe.abnormality, len(labels), "adnet")
         train_abnormality(network, training, labels, validation, plan)
         ranking.train_ranking(network, training, self._plan(recipe.ranking, studies, "tcnet"))
@@ -152,6 +157,18 @@ class _Run:
         self.drafts = lessons.draft_table(random.Random(0))
         plan = self._plan(recipe.writing, studies, "rgnet" if arch.impression_layers else "rgnet-1")
         train_writing(network, training, lessons, plan, self._judge)
+
+    def _pretrain(self, training: Cropped, labels: Tensor, nih: list[NihImage]) -> None:
+        recipe, network = self.recipe, self.network
+        if nih:
+            examples = nih_examples(network, nih, self.folder, self.team)
+        else:
+            abnormal = labels[:, 0].nonzero()[:, 0].tolist()
+            maps = Teacher().maps(training.crops)
+            examples = Examples(training.crops, labels, maps, abnormal, distils=True)
+        images = len(examples.crops)
+        pretrain(network, examples, self._plan(recipe.pretraining, images, "crfenet"))
+        train_embedder(network, examples, self._plan(recipe.triplets, images, "triplets"))
 
     def train_lung_finder(self, boxes: list[LungBox], held_out: list[LungBox]) -> None:
         network = self.network
@@ -177,7 +194,7 @@ class _Run:
                 (self.folder / f"{stale}.pt").unlink(missing_ok=True)
         torch.manual_seed(0)  # for the heads that a stage makes before its first step
         schedule = stage.schedule(examples, self.recipe.most_steps)
-        return Plan(schedule, stage.batch_size, checkpoint, self.team)
+        return Plan(schedule, stage.batch_size, checkpoint, self.team, bool(self.start))
 
     def _judge(self) -> float:
         return judge_reports(self.checkpoint(), self.recipe.precision, self.validation)
@@ -194,7 +211,9 @@ class _Run:
             "intended_use": NOT_FOR_DIAGNOSIS,
             "limits": limits_of(told_tags(network.arch.tags, network.tagger.thresholds)),
         }
-        if not (recipe.nih and recipe.lung_boxes):
+        if self.start:
+            card = inherited(card, self.start.card)
+        elif not (recipe.nih and recipe.lung_boxes):
             card["licence"] += " Non-commercial, since it builds on a bundled model."
         return HierarchicalCheckpoint(
             network.arch, weights_of(network), self.tokenizer, card, self.drafts

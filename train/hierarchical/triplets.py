@@ -76,4 +76,4 @@ def train_embedder(network: Hierarchical, examples: Examples, plan: Plan) -> Non
             loss = loss + _IMITATION_WEIGHT * functional.mse_loss(guess, wanted)
         return loss
 
-    plan.run_alone(nn.ModuleList([embedder, probe, triplet_loss, imitator]), loss_at)
+    plan.run(nn.ModuleList([embedder, probe, triplet_loss, imitator]), loss_at)

@@ -62,4 +62,4 @@ def train_writing(
         return wording_loss(batch, wanted, logits, attention, _evidence(network, features, present))
 
     rgnet = nn.ModuleList([network.data_encoder, network.tag_encoder, network.decoder])
-    plan.run_alone(rgnet, loss_at, judge)
+    plan.run(rgnet, loss_at, judge)

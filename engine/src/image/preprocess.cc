@@ -84,32 +84,43 @@ AxisPlacement fit_centred(int extent, int longest, int size) {
   return {extent, std::floor((size - length) / 2), length};
 }
 
-// Calls add(source index, weight) for each source pixel under output pixel `index`.
-template <typename Add>
-void for_each_covered(const AxisPlacement& axis, int index, const Add& add) {
+// One source pixel's share of one output pixel, along one axis.
+struct Share {
+  int output;
+  int source;
+  float weight;
+};
+
+std::vector<Share> shares_along(const AxisPlacement& axis) {
   const double step = axis.extent / axis.length;
-  const double from = index * step;
-  const double to = std::min(from + step, static_cast<double>(axis.extent));
-  for (int source = static_cast<int>(from); source < to; ++source) {
-    const double overlap = std::min(to, source + 1.0) - std::max(from, static_cast<double>(source));
-    add(source, static_cast<float>(overlap / step));
+  std::vector<Share> shares;
+  for (int output = 0; output < axis.length; ++output) {
+    const double from = output * step;
+    const double to = std::min(from + step, static_cast<double>(axis.extent));
+    for (int source = static_cast<int>(from); source < to; ++source) {
+      const double overlap =
+          std::min(to, source + 1.0) - std::max(from, static_cast<double>(source));
+      shares.push_back({output, source, static_cast<float>(overlap / step)});
+    }
   }
+  return shares;
 }
 
 // Averages what each output pixel covers, so a detector's noise and grid lines do not alias.
 void resize_area(const Image& image, NetworkInput& input) {
+  const std::vector<Share> across = shares_along(input.horizontal);
+  const std::vector<Share> down = shares_along(input.vertical);
   std::vector<float> line(image.columns);
-  for (int row = 0; row < input.vertical.length; ++row) {
+  for (auto share = down.begin(); share != down.end();) {
+    const int row = share->output;
     std::ranges::fill(line, 0.0F);
-    for_each_covered(input.vertical, row, [&](int y, float weight) {
-      const float* source = image.row(y);
+    for (; share != down.end() && share->output == row; ++share) {
+      const float* source = image.row(share->source);
+      const float weight = share->weight;
       for (size_t x = 0; x < line.size(); ++x) line[x] += weight * source[x];
-    });
-    float* out = output_row(input, row);
-    for (int column = 0; column < input.horizontal.length; ++column) {
-      for_each_covered(input.horizontal, column,
-                       [&](int x, float weight) { out[column] += weight * line[x]; });
     }
+    float* out = output_row(input, row);
+    for (const auto& [column, x, weight] : across) out[column] += weight * line[x];
   }
 }
 

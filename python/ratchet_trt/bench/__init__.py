@@ -57,11 +57,11 @@ def benchmark(
     one_of("backend", backend, BACKENDS)
     one_of("precision", precision, PRECISIONS)
     with _model_file(model, precision, tokens) as path:
+        config = json.loads(read_metadata(path)["config"])  # first, or it adds to the peak memory
         load_ms, loaded = timed(
             lambda: load(path, backend=backend, precision=precision, device=device, threads=threads)
         )
         with loaded:
-            config = json.loads(read_metadata(path)["config"])
             is_hierarchical = config["kind"] == "hierarchical"
             study = _sample_study(views, loaded.max_views, is_hierarchical)
             figures: dict[str, Any] = {

@@ -63,7 +63,7 @@ def _hierarchy(config: dict[str, Any]) -> dict[str, Any]:
 def _hierarchy_rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if parts := facts["hierarchy"]:
         layers = facts["decoder"]["impression_layers"]
-        yield "impression", f"{layers} more layers" if layers else "by the same layers"
+        yield "impression", f"its own decoder, {layers} deep" if layers else "by the same decoder"
         yield "lung finder", f"{parts['lung_finder_steps']} fused steps"
         yield "patches", f"16 of each view, {parts['patch_encoder_steps']} fused steps"
         yield "abnormal", f"from a probability of {parts['abnormality_threshold']:g}"

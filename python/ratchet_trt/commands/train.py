@@ -126,12 +126,18 @@ def train(
 
 
 def _recipe(preset: str | None, model: str | None) -> AnyRecipe:
+    from ..convert import Architecture
+    from ..convert.model_file import read_model
     from ..train import recipes
-    from ..train.hierarchical.recipe import PRESETS
+    from ..train.hierarchical import recipe as hierarchical
 
     if model is not None:
-        return recipes.fine_tuning(find_model(model))
-    presets: dict[str, AnyRecipe] = {**recipes.PRESETS, **PRESETS}
+        path = find_model(model)
+        architecture = read_model(path).architecture
+        if isinstance(architecture, Architecture):
+            return recipes.fine_tuning(path)
+        return hierarchical.fine_tuning(path, architecture)
+    presets: dict[str, AnyRecipe] = {**recipes.PRESETS, **hierarchical.PRESETS}
     return presets[one_of("--preset", preset or "starter", presets)]
 
 

@@ -1,0 +1,85 @@
+"""The hierarchical model that ships in the wheel, on real radiographs."""
+
+import pytest
+from pydicom.data import get_testdata_file
+
+import ratchet_trt
+from ratchet_trt.convert import read_checkpoint
+from ratchet_trt.convert.hierarchical.networks import Hierarchical
+from ratchet_trt.loading import find_model
+from ratchet_trt.train.data import read_collection
+from ratchet_trt.train.hierarchical.lung_boxes import read_lung_boxes
+from ratchet_trt.train.hierarchical.lungs import mean_overlap
+from ratchet_trt.train.scores import asserted_observations
+from ratchet_trt.train.scores.abnormality import auroc, true_abnormality
+from ratchet_trt.train.scores.observations import NO_FINDING, OBSERVATIONS
+from support.hierarchical import assert_as_pytorch
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ratchet_trt.load("hierarchical", backend="cpu")
+
+
+@pytest.fixture(scope="module")
+def studies(shared):
+    return read_collection(shared / "data/iu-xray").split("val")[:100]
+
+
+@pytest.fixture(scope="module")
+def reports(model, studies):
+    return list(model.generate_many([[image.path for image in s.images] for s in studies]))
+
+
+def test_it_is_small_and_says_what_it_is(model):
+    assert find_model("hierarchical").stat().st_size <= 6_000_000
+    assert "Non-commercial" in model.card["licence"]
+    assert "not for diagnosis" in model.card["intended_use"]
+
+
+def test_the_demos_radiograph(model):
+    report = model.generate(get_testdata_file("RG1_J2KI.dcm", download=False))
+    assert report.text == f"{report.findings}\n{report.impression}"
+    assert report.abnormality > 0.5
+    assert len(report.tags) == 16
+    assert report.tags == sorted(report.tags, key=lambda tag: -tag[1])
+    assert report.lung_box
+    assert report.patch_map.shape == (1, 4, 4)
+
+
+@pytest.mark.parametrize("views", [1, 2, 5])
+def test_fp32_gives_pytorchs_tags_and_tokens(studies, reports, views):
+    pairs = zip(studies, reports, strict=True)
+    images = [image.path for s, report in pairs if report.reported_tags for image in s.images]
+    network = Hierarchical.from_checkpoint(read_checkpoint(find_model("hierarchical")))
+    exact = ratchet_trt.load("hierarchical", backend="cpu", precision="fp32")
+    tokens = len(exact.generate(images[:views]).tokens)
+    assert assert_as_pytorch(exact, network, images[:views], tokens=tokens).impression
+
+
+def test_lungs_are_found_in_frontal_views_alone(studies, reports):
+    found = {"frontal": [], "lateral": []}
+    for study, report in zip(studies, reports, strict=True):
+        for image, box in zip(study.images, report.lung_boxes, strict=True):
+            found[image.view].append(box is not None)
+    assert sum(found["frontal"]) >= len(found["frontal"]) - 1
+    assert sum(found["lateral"]) <= 1
+
+
+def test_the_lung_box_fits_patients_held_out(model, shared):
+    _, held_out = read_lung_boxes(shared / "data/lung-boxes")
+    reports = model.generate_many([box.path for box in held_out], max_tokens=1)
+    assert mean_overlap([report.lung_box for report in reports], held_out) >= 0.8
+
+
+def test_abnormal_studies_rank_higher(studies, reports):
+    assert auroc([report.abnormality for report in reports], true_abnormality(studies)[0]) > 0.72
+
+
+def test_both_sections_say_the_reported_tags_and_no_others(reports):
+    assert sum(bool(report.reported_tags) for report in reports) >= 15
+    for report in reports:
+        told = set(report.reported_tags).intersection(OBSERVATIONS)
+        assert report.stop_reason == "end"
+        for section in (report.findings, report.impression):
+            assert asserted_observations(section) - {NO_FINDING} == told, report.text
