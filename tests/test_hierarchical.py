@@ -98,6 +98,19 @@ def test_an_abnormal_study_never_reads_as_normal_in_silence(load, bias, threshol
     assert ("unnamed_abnormality" in codes) == warns
 
 
+def test_given_text_gets_the_warnings_that_are_true_of_it(load):
+    checkpoint = lively()
+    checkpoint.weights["tagger.thresholds"][:] = 100
+    model, ours = load(checkpoint), {"unnamed_abnormality", "prefix_unjudged"}
+
+    def codes(report):
+        return {warning.code for warning in report.warnings} & ours
+
+    assert codes(model.generate(study_of(1))) == {"unnamed_abnormality"}
+    assert codes(model.generate(study_of(1), prefix="Pneumothorax.")) == ours
+    assert not codes(model.explain(study_of(1), "Pneumothorax."))
+
+
 def test_the_abnormality_is_the_mean_over_the_views(model):
     study = study_of(3)
     alone = [model.generate(image, max_tokens=1).abnormality for image in study]

@@ -203,6 +203,14 @@ def test_fine_tuning_learns_new_words_and_keeps_what_the_model_sees(model, data,
     assert "Before that" in tuned.card["data"]
 
 
+def test_fine_tuning_names_the_findings_that_it_loses(model, data, tmp_path):
+    silent = data / "silent.csv"
+    silent.write_text((data / "studies.csv").read_text().replace("Cardiomegaly.", "Fine."))
+    options = ("--model", data / "small.ratchet", "--max-steps", 1)
+    result = invoke(silent, "-o", tmp_path / "tuned.ratchet", *options)
+    assert "will no longer report: Cardiomegaly" in result.stderr
+
+
 def test_the_preset_runs_with_only_studies(data, tmp_path):
     few = few_of(data)
     result = invoke(few, "-o", tmp_path / "m.ratchet", "--preset", "hierarchical", "--max-steps", 1)

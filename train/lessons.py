@@ -87,7 +87,12 @@ def require_english(studies: Sequence[Study]) -> None:
 
 
 def phrasebook_for(
-    studies: Sequence[Study], tags: Sequence[str], thresholds: Tensor, *, is_trial: bool
+    studies: Sequence[Study],
+    tags: Sequence[str],
+    thresholds: Tensor,
+    *,
+    told_before: Sequence[str],
+    is_trial: bool,
 ) -> Phrasebook:
     """Switches off the tags that it has no words for.
 
@@ -104,6 +109,8 @@ def phrasebook_for(
     level = logging.INFO if book.tags else logging.WARNING
     _log.log(level, "The model can report: %s", ", ".join(book.tags) or "no finding at all")
     _log.info("Where it finds none of them, it writes: %s", " ".join(book.stock))
+    if lost := [tag for tag in told_before if tag not in book.tags]:
+        _log.warning("The model will no longer report: %s", ", ".join(lost))
     return book
 
 

@@ -119,9 +119,8 @@ class _Run:
         tagging.train_tagger(network, studies, self._plan(stage, len(studies), "tagger.pt"))
         tagging.set_thresholds(network, self.validation, self.team)
 
-        book = phrasebook_for(studies, tags, thresholds, is_trial=bool(self.recipe.most_steps))
-        if lost := [tag for tag in told_before if tag not in book.tags]:
-            _log.warning("The model will no longer report: %s", ", ".join(lost))
+        is_trial = bool(self.recipe.most_steps)
+        book = phrasebook_for(studies, tags, thresholds, told_before=told_before, is_trial=is_trial)
         lessons = Lessons(book, network.arch, self.encoder)
         self.drafts = lessons.draft_table(random.Random(0))
         plan = self._plan(self.recipe.writing, len(studies), "writer.pt")

@@ -13,7 +13,13 @@ from ratchet_trt.convert import PUBLISHED, random_checkpoint, write_model
 from ratchet_trt.convert.drafts import draft_table
 from ratchet_trt.convert.hierarchical.networks import Hierarchical
 from support import assert_same_report, emulator, platforms
-from support.hierarchical import assert_as_pytorch, lively, small_with, study_of
+from support.hierarchical import (
+    assert_as_pytorch,
+    assert_bundled_is_as_on_the_cpu,
+    lively,
+    small_with,
+    study_of,
+)
 
 ON_GPU = pytest.param("gpu+cuda", marks=pytest.mark.gpu)
 # The emulator's time goes by blocks, so these have few pixels, and the second few layers too.
@@ -143,3 +149,8 @@ def test_the_published_widths(load):
     network = Hierarchical.from_checkpoint(checkpoint)
     assert_as_pytorch(load(checkpoint), network, study_of(2), prefix="a b c\n")
     assert load(checkpoint, "fp16").verify().passed
+
+
+@pytest.mark.parametrize("platform", [ON_GPU], indirect=True)
+def test_the_bundled_model(platform):
+    assert_bundled_is_as_on_the_cpu("cuda")

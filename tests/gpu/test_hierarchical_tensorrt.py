@@ -9,7 +9,14 @@ import ratchet_trt
 from ratchet_trt.convert import write_model
 from ratchet_trt.convert.hierarchical.networks import Hierarchical
 from support import platforms
-from support.hierarchical import SMALL, assert_as_pytorch, lively, small_with, study_of
+from support.hierarchical import (
+    SMALL,
+    assert_as_pytorch,
+    assert_bundled_is_as_on_the_cpu,
+    lively,
+    small_with,
+    study_of,
+)
 
 SHORT = {"min_tokens": 12, "max_tokens": 12}
 PLATFORMS = [
@@ -86,3 +93,8 @@ def test_fp16_stays_close(load):
     assert report.abnormality == pytest.approx(expected.abnormality, abs=0.01)
     assert_allclose(report.patch_map, expected.patch_map, atol=0.01)
     assert_allclose(report.logprobs, expected.logprobs, atol=0.1)
+
+
+@pytest.mark.parametrize("load", [PLATFORMS[0], *PLATFORMS[2:]], indirect=True)
+def test_the_bundled_model(load):
+    assert_bundled_is_as_on_the_cpu("tensorrt")

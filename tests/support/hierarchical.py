@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from pydicom.data import get_testdata_file
 
+import ratchet_trt
 from ratchet_trt import read_image
 from ratchet_trt.convert import HierarchicalArchitecture, random_checkpoint
 from ratchet_trt.convert.architecture import END_TOKEN, START_TOKEN
@@ -132,3 +134,14 @@ def assert_as_pytorch(model, network, study, *, tokens=24, prefix="", tolerance=
     attention = report.head_attention.reshape(expected.head_attention.shape)
     np.testing.assert_allclose(attention, expected.head_attention, atol=tolerance)
     return report
+
+
+def assert_bundled_is_as_on_the_cpu(backend):
+    """In fp16, on a real radiograph."""
+    image = get_testdata_file("RG1_J2KI.dcm", download=False)
+    expected = ratchet_trt.load("hierarchical", backend="cpu").generate(image)
+    with ratchet_trt.load("hierarchical", backend=backend, precision="fp16") as model:
+        report = model.generate(image)
+    assert (report.text, report.lung_box) == (expected.text, expected.lung_box)
+    assert report.abnormality == pytest.approx(expected.abnormality, abs=0.01)
+    np.testing.assert_allclose(report.patch_map, expected.patch_map, atol=0.02)

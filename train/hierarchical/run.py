@@ -146,12 +146,17 @@ class _Run:
             self._pretrain(training, labels, nih)
         plan = self._plan(recipe.abnormality, len(labels), "adnet")
         train_abnormality(network, training, labels, validation, plan)
+        arch, thresholds = network.arch, network.tagger.thresholds
+        told_before = told_tags(arch.tags, thresholds)
         ranking.train_ranking(network, training, self._plan(recipe.ranking, studies, "tcnet"))
         ranking.set_thresholds(network, validation)
 
-        arch, thresholds = network.arch, network.tagger.thresholds
         book = phrasebook_for(
-            self.training, arch.tags, thresholds, is_trial=bool(recipe.most_steps)
+            self.training,
+            arch.tags,
+            thresholds,
+            told_before=told_before,
+            is_trial=bool(recipe.most_steps),
         )
         lessons = Lessons(book, arch, TextEncoder(self.tokenizer.tokens, self.tokenizer.merges))
         self.drafts = lessons.draft_table(random.Random(0))

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <utility>
 
 namespace ratchet::hierarchy {
 
@@ -59,7 +60,7 @@ std::vector<RankedTag> StudyReader::rank_tags(std::span<const Rows> features) co
 
   std::vector<int> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
-  std::ranges::stable_sort(ids, std::greater(), [&](int id) { return logits[id]; });
+  std::ranges::sort(ids, {}, [&](int id) { return std::pair(-logits[id], id); });
   std::vector<RankedTag> tags;
   for (const int id : std::span(ids).first(hierarchy_.tagger.top)) {
     tags.push_back({id, sigmoid(logits[id]), logits[id] > thresholds_[id]});

@@ -65,8 +65,8 @@ std::vector<Report> Generation::finish() {
   std::vector<Report> reports;
   reports.reserve(studies_.size());
   for (size_t i = 0; i < studies_.size(); ++i) {
-    reports.push_back(compose_report(sequences_[i], studies_[i], timings_[i], model_.config(),
-                                     model_.vocabulary()));
+    reports.push_back(compose_report(sequences_[i], studies_[i], timings_[i], options_,
+                                     model_.config(), model_.vocabulary()));
   }
   return reports;
 }

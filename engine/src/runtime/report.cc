@@ -164,17 +164,26 @@ std::string say_which_were_read(const PreparedStudy& study) {
                 study.images, ", and no other.");
 }
 
-void add_warnings(Report& report, const PreparedStudy& study) {
+// A hierarchical model's words follow its tags, and so say nothing of what those lack.
+void warn_of_assessment(Report& report, const GenerateOptions& options) {
+  if (report.abnormality >= 0.5F && std::ranges::none_of(report.tags, &Tag::reported)) {
+    report.warnings.push_back({"unnamed_abnormality",
+                               "The model judged this study abnormal but could name no finding, "
+                               "so its own sentences read as normal."});
+  }
+  if (!options.prefix.empty()) {
+    report.warnings.push_back({"prefix_unjudged",
+                               "The model writes from its own tags, so the rest of the report and "
+                               "the impression may contradict the prefix."});
+  }
+}
+
+void add_warnings(Report& report, const PreparedStudy& study, const GenerateOptions& options) {
   if (study.images > std::ssize(study.views)) {
     report.warnings.push_back({"views_ignored", say_which_were_read(study)});
   }
   report.warnings.insert(report.warnings.end(), study.warnings.begin(), study.warnings.end());
-  if (report.abnormality >= 0.5F && std::ranges::none_of(report.tags, &Tag::reported)) {
-    report.warnings.push_back(
-        {"unnamed_abnormality",
-         "The model judged this study abnormal but could name no finding, so its text reads as "
-         "normal."});
-  }
+  if (report.abnormality && !options.only_prefix) warn_of_assessment(report, options);
   if (report.stop_reason == StopReason::kLimit) {
     report.warnings.push_back(
         {"cut_off", concat("The report stopped at the limit of ", report.tokens.size(),
@@ -194,7 +203,8 @@ void add_warnings(Report& report, const PreparedStudy& study) {
 }  // namespace
 
 Report compose_report(const Sequence& sequence, const PreparedStudy& study, const Timings& timings,
-                      const Config& config, const Vocabulary& vocabulary) {
+                      const GenerateOptions& options, const Config& config,
+                      const Vocabulary& vocabulary) {
   Report report{};
   report.token_ids = sequence.tokens;
   report.tokens = vocabulary.decode(sequence.tokens);
@@ -209,7 +219,7 @@ Report compose_report(const Sequence& sequence, const PreparedStudy& study, cons
   add_evidence(report, study, config);
   if (sequence.assessment && config.hierarchy)
     add_assessment(report, *sequence.assessment, study, *config.hierarchy);
-  add_warnings(report, study);
+  add_warnings(report, study, options);
   return report;
 }
 

@@ -8,6 +8,7 @@
 #include "base/warning.h"
 #include "image/attention_box.h"
 #include "model/config.h"
+#include "runtime/options.h"
 #include "runtime/sequence.h"
 #include "runtime/study.h"
 #include "text/sentences.h"
@@ -70,6 +71,7 @@ struct Report {
 };
 
 Report compose_report(const Sequence& sequence, const PreparedStudy& study, const Timings& timings,
-                      const Config& config, const Vocabulary& vocabulary);
+                      const GenerateOptions& options, const Config& config,
+                      const Vocabulary& vocabulary);
 
 }  // namespace ratchet
