@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 
 # pyproject.toml's build requirements. Keeping them in the environment keeps rebuilds incremental.
 BUILD_TOOLS := 'scikit-build-core>=0.11' 'pybind11>=2.13' 'nlohmann-json>=3.11' cmake ninja
+# With no build isolation, dependencies that come as source, such as tensorrt-rtx, need this to build.
+BUILD_TOOLS += 'setuptools>=70.1'
 # The tests' CUDA emulator is built from the time that their dependencies are installed.
 EMULATOR = $(if $(filter %/extra-test,$@)$(shell ls $(VENV)/extra-test 2>/dev/null),ON,OFF)
 INSTALL = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation \
