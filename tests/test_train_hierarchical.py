@@ -268,6 +268,32 @@ def test_nih_is_read_with_the_images_that_are_there(data):
     assert images[2].boxes == ((14 / 64, 36 / 64, 50 / 64, 58 / 64),)
 
 
+def write_nih(folder, boxes):
+    for name in ("a.png", "b.png"):
+        (folder / name).touch()
+    entries = "Image Index,Finding Labels\na.png,Mass\nb.png,No Finding"
+    (folder / "Data_Entry_2017.csv").write_text(entries)
+    (folder / "BBox_List_2017.csv").write_text(boxes)
+    return folder
+
+
+def test_blank_lines_in_nihs_tables_are_skipped(tmp_path):
+    boxes = "\nImage Index,Finding Label\n  \n,,,,,\na.png, Mass, 0, 256, 512, 256\n"
+    assert read_nih(write_nih(tmp_path, boxes))[0].boxes == ((0, 0.25, 0.5, 0.5),)
+
+
+@pytest.mark.parametrize("box", ["nan,0,9,9", "0,0,inf,9", "0,0,9,-9", "0,0,0,9", "x,0,9,9", "0,0"])
+def test_a_wrong_nih_box_is_named_by_its_line(tmp_path, box):
+    with pytest.raises(DataError, match=r"BBox_List_2017\.csv:2: expected"):
+        read_nih(write_nih(tmp_path, f"Image Index,Finding Label\na.png,Mass,{box}"))
+
+
+@pytest.mark.parametrize("boxes", ["", "a.png,Mass,0,0,9,9", "Finding Label,Image Index"])
+def test_nihs_table_must_have_its_header(tmp_path, boxes):
+    with pytest.raises(DataError, match="not as NIH publishes it"):
+        read_nih(write_nih(tmp_path, boxes))
+
+
 def test_a_box_is_carried_where_its_pixels_go():
     torch.manual_seed(0)
     images, frames = torch.zeros(8, 1, 100, 100), Framing.random(8, (0.9, 1.5), 0.1, degrees=0)

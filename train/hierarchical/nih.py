@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import itertools
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +25,7 @@ from .pictures import Cache, lung_crops
 from .pretraining import Examples
 
 _log = logging.getLogger(__name__)
+_HEADER = "Image Index,Finding Label"
 _NO_FINDING = "No Finding"
 _BOX_SCALE = 1024  # boxes are in the pixels of the published images, which a copy may have reduced
 _MAP_SIDE = 16
@@ -41,11 +44,7 @@ def read_nih(folder: Path) -> list[NihImage]:
     files = {path.name: path for path in sorted(folder.rglob("*"))}
     boxes = defaultdict(list)
     for place, (name, _, *numbers) in _rows(folder, files, "BBox_List", columns=6):
-        try:
-            left, top, width, height = (float(number) / _BOX_SCALE for number in numbers)
-        except ValueError:
-            raise DataError(f"{place}: expected a box as x, y, width and height.") from None
-        boxes[name].append((left, top, left + width, top + height))
+        boxes[name].append(_corners(numbers, place))
 
     rows = [row for _, row in _rows(folder, files, "Data_Entry", columns=2)]
     images = [
@@ -62,6 +61,14 @@ def read_nih(folder: Path) -> list[NihImage]:
     return images
 
 
+def _corners(numbers: list[str], place: str) -> tuple[float, ...]:
+    with contextlib.suppress(ValueError):
+        left, top, width, height = box = [float(number) / _BOX_SCALE for number in numbers]
+        if all(map(math.isfinite, box)) and width > 0 and height > 0:
+            return left, top, left + width, top + height
+    raise DataError(f"{place}: expected a box as x, y, width and height, but found {numbers}.")
+
+
 def _rows(
     folder: Path, files: dict[str, Path], table: str, columns: int
 ) -> Iterator[tuple[str, list[str]]]:
@@ -70,14 +77,17 @@ def _rows(
         raise DataError(f"{folder} holds no {table}_2017.csv, so it is not NIH's ChestX-ray14.")
     try:
         with file.open(encoding="utf-8-sig", newline="") as lines:
-            rows = list(csv.reader(lines))
+            rows = [[cell.strip() for cell in row] for row in csv.reader(lines)]
     except (OSError, UnicodeError, csv.Error) as error:
         raise DataError(f"{file} cannot be read as a table: {error}") from None
-    for number, row in enumerate(rows[1:], 2):
-        if len(row) >= columns:
-            yield f"{file}:{number}", [cell.strip() for cell in row[:columns]]
-        elif any(row):
-            raise DataError(f"{file}:{number}: expected {columns} columns, but found {len(row)}.")
+    filled = [(f"{file}:{number}", row) for number, row in enumerate(rows, 1) if any(row)]
+    # Columns are read by position, since NIH's header has one name for the box's four.
+    if not filled or not ",".join(filled[0][1]).startswith(_HEADER):
+        raise DataError(f"{file} is not as NIH publishes it: it must begin with '{_HEADER}'.")
+    for place, row in filled[1:]:
+        if len(row) < columns:
+            raise DataError(f"{place}: expected {columns} columns, but found {len(row)}.")
+        yield place, row[:columns]
 
 
 def nih_examples(
