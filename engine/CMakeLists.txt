@@ -37,6 +37,7 @@ add_library(ratchet_engine STATIC
   src/hierarchy/lung_finder.cc
   src/hierarchy/study_reader.cc
   src/image/attention_box.cc
+  src/image/borders.cc
   src/image/frontal_view.cc
   src/image/preprocess.cc
   src/model/config.cc

@@ -1,5 +1,6 @@
 """The hierarchical model that ships in the wheel, on real radiographs."""
 
+import numpy as np
 import pytest
 from pydicom.data import get_testdata_file
 
@@ -64,6 +65,28 @@ def test_lungs_are_found_in_frontal_views_alone(studies, reports):
             found[image.view].append(box is not None)
     assert sum(found["frontal"]) >= len(found["frontal"]) - 1
     assert sum(found["lateral"]) <= 1
+
+
+@pytest.mark.parametrize("shade", [0, 1])
+def test_wide_borders_change_no_report(model, studies, reports, shade):
+    for study, expected in zip(studies[:10], reports, strict=False):
+        views = [ratchet_trt.read_image(image.path) for image in study.images]
+        report = model.generate([np.pad(v, [(40,), (100,)], constant_values=shade) for v in views])
+        assert report.text == expected.text
+        assert report.abnormality == pytest.approx(expected.abnormality, abs=0.01)
+        assert report.lung_box == tuple(np.add(expected.lung_box, (100, 40, 100, 40)))
+
+
+def test_a_frontal_view_whose_lungs_are_missed_is_not_read_in_silence(model, shared, reports):
+    image = ratchet_trt.read_image(shared / "data/iu-xray/images/CXR24_IM-0949-1001.jpg")
+    screenshot = np.pad(image, [(0,), (100,)])
+    screenshot[4:8, :30] = screenshot[4:8, -30:] = 1  # lettering, so the bars are not plain
+    report = model.generate(screenshot)
+    assert report.lung_box is None
+    assert "lungs_not_found" in {warning.code for warning in report.warnings}
+    with pytest.raises(ratchet_trt.ImageError, match="No lungs were found"):
+        model.generate(screenshot, strict=True)
+    assert not any(w.code == "lungs_not_found" for r in reports for w in r.warnings)
 
 
 def test_the_lung_box_fits_patients_held_out(model, shared):

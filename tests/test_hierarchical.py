@@ -101,14 +101,29 @@ def test_an_abnormal_study_never_reads_as_normal_in_silence(load, bias, threshol
 def test_given_text_gets_the_warnings_that_are_true_of_it(load):
     checkpoint = lively()
     checkpoint.weights["tagger.thresholds"][:] = 100
-    model, ours = load(checkpoint), {"unnamed_abnormality", "prefix_unjudged"}
+    model, ours = load(checkpoint), {"unnamed_abnormality", "prefix_unjudged", "wording_unjudged"}
 
     def codes(report):
         return {warning.code for warning in report.warnings} & ours
 
     assert codes(model.generate(study_of(1))) == {"unnamed_abnormality"}
-    assert codes(model.generate(study_of(1), prefix="Pneumothorax.")) == ours
+    assert codes(model.generate(study_of(1), prefix="Pneumothorax.", top_k=5)) == ours
     assert not codes(model.explain(study_of(1), "Pneumothorax."))
+
+
+@pytest.mark.parametrize(
+    ("options", "warns"),
+    [
+        ({"beam_size": 2}, True),
+        ({"top_p": 0.9}, True),
+        ({"min_tokens": 4}, True),
+        ({"temperature": 0}, False),
+        ({}, False),
+    ],
+)
+def test_only_greedy_wording_goes_without_a_warning(model, options, warns):
+    report = model.generate(study_of(1), max_tokens=8, **options)
+    assert ("wording_unjudged" in {warning.code for warning in report.warnings}) == warns
 
 
 def test_the_abnormality_is_the_mean_over_the_views(model):
@@ -122,7 +137,7 @@ def test_the_crop_is_the_lungs_with_a_margin(model):
     (image,) = study_of(1)
     report, pixels = model.generate(image, max_tokens=8), read_image(image)
     crop = report.views[0].crop
-    assert crop == framing.crop_bounds(report.lung_box, pixels.shape, SMALL.lung_margin)
+    assert crop == framing.crop_bounds(report.lung_box, pixels, SMALL.lung_margin)
     assert crop != (0, 0, *report.views[0].size)
     expected = framing.crop(pixels, report.lung_box, SMALL)
     np.testing.assert_allclose(model.preprocess(image), expected, atol=1e-5)
@@ -139,6 +154,23 @@ def test_without_lungs_the_whole_image_is_read(load):
     report = assert_as_pytorch(load(checkpoint), network, study_of(1))
     assert report.lung_box is None
     assert report.views[0].crop == (0, 0, *report.views[0].size)
+
+
+@pytest.mark.parametrize(
+    ("padding", "is_cut"),
+    [
+        (((0, 0), (60, 60)), True),
+        (((40, 0), (0, 90)), True),
+        (((5, 5), (9, 9)), False),
+        (((400, 400), (400, 400)), False),
+    ],
+)
+def test_wide_borders_are_cut_as_in_pytorch(load, checkpoint, padding, is_cut):
+    image = read_image(*study_of(1))
+    padded = np.pad(image, padding, constant_values=0.5)
+    model, network = load(checkpoint), Hierarchical.from_checkpoint(checkpoint)
+    assert_as_pytorch(model, network, [padded])
+    assert np.array_equal(model.preprocess(padded), model.preprocess(image)) == is_cut
 
 
 def test_results_follow_the_callers_order_and_name_views_left_out(model):

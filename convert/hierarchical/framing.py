@@ -14,6 +14,7 @@ Pixels = NDArray[np.float32]
 Box = tuple[int, int, int, int]  # left, top, right and bottom; the last two are exclusive
 
 _LEAST_LUNG_SHARE = 0.2  # of the image's width and height; a smaller box is a mistake
+_PERCENT_INSIDE_BORDERS = range(20, 85)  # of an axis; otherwise it is left whole
 
 
 @dataclass(frozen=True)
@@ -41,34 +42,66 @@ def fit(pixels: Pixels, frame: tuple[int, int]) -> Pixels:
     return framed
 
 
-def lung_box(shares: NDArray[np.float32], image: tuple[int, ...], size: int) -> Box | None:
+def part_of(pixels: Pixels, box: Box) -> Pixels:
+    left, top, right, bottom = box
+    return pixels[top:bottom, left:right]
+
+
+def inside_borders(pixels: Pixels) -> Box:
+    """The image without wide borders of one value."""
+    top, bottom = _without_plain_ends(pixels)
+    left, right = _without_plain_ends(pixels[top:bottom].T)
+    return left, top, right, bottom
+
+
+def lung_square(pixels: Pixels, size: int) -> Pixels:
+    """What the lung finder sees."""
+    return fit(part_of(pixels, inside_borders(pixels)), (size, size))
+
+
+def lung_box(shares: NDArray[np.float32], pixels: Pixels, size: int) -> Box | None:
     """From the corners in shares of the lung finder's square to the image's own pixels."""
-    at = Placement.of(image, (size, size))
+    x, y, _, _ = whole = inside_borders(pixels)
+    rows, columns = part_of(pixels, whole).shape
+    at = Placement.of((rows, columns), (size, size))
 
     def on_axis(share: float, start: int, length: int, extent: int) -> int:
         return min(max(_nearest((float(share) * size - start) * extent / length), 0), extent)
 
-    left, right = (on_axis(share, at.left, at.columns, image[1]) for share in shares[::2])
-    top, bottom = (on_axis(share, at.top, at.rows, image[0]) for share in shares[1::2])
-    if min((bottom - top) / image[0], (right - left) / image[1]) < _LEAST_LUNG_SHARE:
+    left, right = (x + on_axis(share, at.left, at.columns, columns) for share in shares[::2])
+    top, bottom = (y + on_axis(share, at.top, at.rows, rows) for share in shares[1::2])
+    if min((bottom - top) / rows, (right - left) / columns) < _LEAST_LUNG_SHARE:
         return None
     return left, top, right, bottom
 
 
-def crop_bounds(lungs: Box | None, image: tuple[int, ...], margin: float) -> Box:
-    """The lungs with a margin, or the whole image if there are none."""
-    rows, columns = image
+def crop_bounds(lungs: Box | None, pixels: Pixels, margin: float) -> Box:
+    """The lungs with a margin, or the whole radiograph if there are none."""
+    least_x, least_y, most_x, most_y = whole = inside_borders(pixels)
     if lungs is None:
-        return 0, 0, columns, rows
+        return whole
     left, top, right, bottom = lungs
     x, y = (_nearest(float(np.float32(margin)) * side) for side in (right - left, bottom - top))
-    return max(left - x, 0), max(top - y, 0), min(right + x, columns), min(bottom + y, rows)
+    return (
+        max(left - x, least_x),
+        max(top - y, least_y),
+        min(right + x, most_x),
+        min(bottom + y, most_y),
+    )
 
 
 def crop(pixels: Pixels, lungs: Box | None, arch: HierarchicalArchitecture) -> Pixels:
     """What CRFENet and ADNet see."""
-    left, top, right, bottom = crop_bounds(lungs, pixels.shape, arch.lung_margin)
-    return fit(pixels[top:bottom, left:right], (arch.rows, arch.columns))
+    bounds = crop_bounds(lungs, pixels, arch.lung_margin)
+    return fit(part_of(pixels, bounds), (arch.rows, arch.columns))
+
+
+def _without_plain_ends(lines: Pixels) -> tuple[int, int]:
+    varied = np.flatnonzero(np.ptp(lines, axis=1))
+    begin, end = (int(varied[0]), int(varied[-1]) + 1) if len(varied) else (0, 0)
+    if 100 * (end - begin) // len(lines) in _PERCENT_INSIDE_BORDERS:
+        return begin, end
+    return 0, len(lines)
 
 
 def _resample(pixels: Pixels, rows: int) -> Pixels:

@@ -57,11 +57,11 @@ class Hierarchical(nn.Module):
     @torch.no_grad()
     def find_lungs(self, pixels: framing.Pixels) -> framing.Box | None:
         size = self.arch.lung_size
-        square = torch.from_numpy(framing.fit(pixels, (size, size)))
+        square = torch.from_numpy(framing.lung_square(pixels, size))
         (shares,) = self.lungs.find(square[None, None].to(self.lungs.anchors))
         if shares is None:
             return None
-        return framing.lung_box(shares.cpu().numpy(), pixels.shape, size)
+        return framing.lung_box(shares.cpu().numpy(), pixels, size)
 
     def crops(self, views: Sequence[framing.Pixels]) -> Tensor:
         """[views, 1, rows, columns], from images as `read_image` returns them."""

@@ -122,5 +122,9 @@ def _box_map(network: Hierarchical, image: NihImage) -> Tensor:
             torch.tensor(corners).clamp(0, 1) * torch.tensor([columns, rows] * 2)
         ).int()
         mask[top : bottom + 1, left : right + 1] = 1
-    cropped = torch.from_numpy(framing.crop(mask.numpy(), network.find_lungs(pixels), network.arch))
+    arch = network.arch
+    bounds = framing.crop_bounds(network.find_lungs(pixels), pixels, arch.lung_margin)
+    cropped = torch.from_numpy(
+        framing.fit(framing.part_of(mask.numpy(), bounds), (arch.rows, arch.columns))
+    )
     return _INSIDE_A_BOX * torch.nn.functional.adaptive_max_pool2d(cropped[None], _MAP_SIDE)[0]

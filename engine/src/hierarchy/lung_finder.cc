@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "image/borders.h"
+
 namespace ratchet::hierarchy {
 namespace {
 
@@ -18,7 +20,7 @@ struct Ends {
 Range in_pixels(const Ends& shares, double weight, const AxisPlacement& axis, int size) {
   const auto pixel = [&](double share) {
     const double at = (share / weight * size - axis.start) * axis.extent / axis.length;
-    return static_cast<int>(std::lround(std::clamp<double>(at, 0, axis.extent)));
+    return axis.skipped + static_cast<int>(std::lround(std::clamp<double>(at, 0, axis.extent)));
   };
   return {pixel(shares.low), pixel(shares.high)};
 }
@@ -47,9 +49,10 @@ std::vector<float> LungFinder::detect(const NetworkInput& square) const {
 
 // The mean of the boxes that are likelier than not, each weighted by how much. With one object,
 // that does the work of non-maximum suppression, and it never jumps.
-std::optional<Box> LungFinder::find(const Image& image) const {
-  const BufferShape& frame = config_.network.buffers[0];
-  const NetworkInput square = preprocess(image, {frame.rows, frame.columns, Resize::kArea});
+std::optional<Box> LungFinder::find(const Image& image, const Box& part) const {
+  const BufferShape& size = config_.network.buffers[0];
+  const NetworkInput square =
+      preprocess_part(image, part, {size.rows, size.columns, Resize::kArea});
   const std::vector<float> values = detect(square);
 
   std::array<Ends, 2> axes;  // x and y
@@ -70,23 +73,27 @@ std::optional<Box> LungFinder::find(const Image& image) const {
   }
   if (total == 0) return std::nullopt;
 
-  const Range xs = in_pixels(axes[0], total, square.horizontal, frame.columns);
-  const Range ys = in_pixels(axes[1], total, square.vertical, frame.rows);
-  if (1.0 * xs.size() / image.columns < kLeastShare || 1.0 * ys.size() / image.rows < kLeastShare) {
+  const Range xs = in_pixels(axes[0], total, square.horizontal, size.columns);
+  const Range ys = in_pixels(axes[1], total, square.vertical, size.rows);
+  if (1.0 * xs.size() / square.horizontal.extent < kLeastShare ||
+      1.0 * ys.size() / square.vertical.extent < kLeastShare) {
     return std::nullopt;
   }
   return Box{xs.begin, ys.begin, xs.end, ys.end};
 }
 
-Box LungFinder::crop_for(const std::optional<Box>& lungs, const Image& image) const {
-  if (!lungs) return {0, 0, image.columns, image.rows};
+Framing LungFinder::frame(const Image& image) const {
+  const Box whole = inside_borders(image);
+  const std::optional<Box> lungs = find(image, whole);
+  if (!lungs) return {lungs, whole};
   const auto margin = [&](int side) {
     return static_cast<int>(std::lround(static_cast<double>(config_.margin) * side));
   };
   const int x = margin(lungs->right - lungs->left);
   const int y = margin(lungs->bottom - lungs->top);
-  return {std::max(lungs->left - x, 0), std::max(lungs->top - y, 0),
-          std::min(lungs->right + x, image.columns), std::min(lungs->bottom + y, image.rows)};
+  return {lungs,
+          {std::max(lungs->left - x, whole.left), std::max(lungs->top - y, whole.top),
+           std::min(lungs->right + x, whole.right), std::min(lungs->bottom + y, whole.bottom)}};
 }
 
 }  // namespace ratchet::hierarchy

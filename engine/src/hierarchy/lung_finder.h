@@ -9,6 +9,11 @@
 
 namespace ratchet::hierarchy {
 
+struct Framing {
+  std::optional<Box> lungs;
+  Box crop;  // the lungs with a margin, or the whole radiograph if there are none
+};
+
 // A single-shot detector of one object: both lungs.
 class LungFinder {
  public:
@@ -16,12 +21,11 @@ class LungFinder {
   LungFinder(const Materials& materials, const LungFinderConfig& config,
              const HierarchyWeights& weights);
 
-  std::optional<Box> find(const Image& image) const;
-
-  // The lungs with a margin, or the whole image if there are none.
-  Box crop_for(const std::optional<Box>& lungs, const Image& image) const;
+  // Looks only inside the image's borders.
+  Framing frame(const Image& image) const;
 
  private:
+  std::optional<Box> find(const Image& image, const Box& part) const;
   std::vector<float> detect(const NetworkInput& square) const;
 
   const LungFinderConfig& config_;

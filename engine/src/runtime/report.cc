@@ -176,6 +176,11 @@ void warn_of_assessment(Report& report, const GenerateOptions& options) {
                                "The model writes from its own tags, so the rest of the report and "
                                "the impression may contradict the prefix."});
   }
+  if (options.sampling || options.beam_size > 1 || options.min_tokens > 0) {
+    report.warnings.push_back({"wording_unjudged",
+                               "Sampling, beams or a least length can add or drop findings that "
+                               "the model's tags do not bear out. Decode greedily."});
+  }
 }
 
 void add_warnings(Report& report, const PreparedStudy& study, const GenerateOptions& options) {

@@ -20,8 +20,8 @@ struct Candidate {
 ChosenView frame(const Image& image, int index, const Preprocessing& recipe,
                  const hierarchy::LungFinder* lung_finder) {
   if (lung_finder == nullptr) return {preprocess(image, recipe), index, std::nullopt};
-  const std::optional<Box> lungs = lung_finder->find(image);
-  return {preprocess_part(image, lung_finder->crop_for(lungs, image), recipe), index, lungs};
+  const auto [lungs, crop] = lung_finder->frame(image);
+  return {preprocess_part(image, crop, recipe), index, lungs};
 }
 
 // The best frontal view, then the best lateral one, and then the rest by their faults.
@@ -36,13 +36,19 @@ void sort_by_use(std::vector<Candidate>& candidates) {
   if (lateral != candidates.end()) std::rotate(second, lateral, lateral + 1);
 }
 
-std::vector<Warning> warnings_about(std::span<const Candidate> read) {
+std::vector<Warning> warnings_about(std::span<const Candidate> read, bool seeks_lungs) {
   const bool has_frontal = read[0].verdict.is_chest && !read[0].verdict.is_lateral;
   std::vector<Warning> warnings;
   for (const auto& [view, verdict] : read) {
     const std::string name = read.size() > 1 ? concat("View ", view.index + 1, ": ") : "";
     for (const auto& [code, message] : verdict.warnings) {
       if (!has_frontal || code != guard::kWrongView) warnings.push_back({code, name + message});
+    }
+    // The model has only ever learnt from frontal views that were cropped.
+    if (seeks_lungs && !view.lungs && verdict.warnings.empty()) {
+      warnings.push_back(
+          {"lungs_not_found", name + "No lungs were found in what seems a frontal view, so the "
+                                     "report may invent findings. Crop the image to the chest."});
     }
   }
   return warnings;
@@ -65,7 +71,7 @@ PreparedStudy prepare_study(std::span<const View> views, const Config& config,
   sort_by_use(candidates);
   const auto read = std::span(candidates).first(std::min(images, config.views));
 
-  PreparedStudy study{{}, images, warnings_about(read), 0};
+  PreparedStudy study{{}, images, warnings_about(read, lung_finder != nullptr), 0};
   for (Candidate& candidate : read) study.views.push_back(std::move(candidate.view));
   study.milliseconds = stopwatch.lap();
   return study;

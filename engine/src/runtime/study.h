@@ -20,7 +20,7 @@ struct ChosenView {
 struct PreparedStudy {
   std::vector<ChosenView> views;  // the most useful first, whatever order they were given in
   int images;                     // as given
-  std::vector<Warning> warnings;  // the guard's, each naming its view if several are read
+  std::vector<Warning> warnings;  // about the input, each naming its view if several are read
   double milliseconds;            // spent on preparing it
 };
 

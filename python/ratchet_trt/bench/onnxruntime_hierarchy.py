@@ -37,10 +37,10 @@ class HierarchicalPeer(CpuPeer):
     def prepare(self, model: Model, study: list[Pixels]) -> Pixels:
         """The crops round the lungs that the peer itself finds."""
         arch = self.reader.arch
-        self._squares = np.stack([framing.fit(view, (arch.lung_size,) * 2) for view in study])
+        self._squares = np.stack([framing.lung_square(view, arch.lung_size) for view in study])
         crops = []
         for view, shares in zip(study, self.reader.find_lungs(self._squares), strict=True):
-            lungs = None if shares is None else framing.lung_box(shares, view.shape, arch.lung_size)
+            lungs = None if shares is None else framing.lung_box(shares, view, arch.lung_size)
             crops.append(framing.crop(view, lungs, arch))
         return np.stack(crops)
 
