@@ -151,6 +151,5 @@ def test_the_published_widths(load):
     assert load(checkpoint, "fp16").verify().passed
 
 
-@pytest.mark.parametrize("platform", [ON_GPU], indirect=True)
 def test_the_bundled_model(platform):
     assert_bundled_is_as_on_the_cpu("cuda")
