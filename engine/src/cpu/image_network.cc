@@ -99,13 +99,13 @@ ImageNetwork::ImageNetwork(const Context& context, const EncoderConfig& config,
 
 ImageNetwork::State ImageNetwork::new_state(Arena& arena, int threads) const {
   State state{allocate_buffers(config_, arena), {}};
+  const auto scratch_size = [](const Layer& layer) -> size_t {
+    if (layer.separable) return layer.separable->scratch_size();
+    if (layer.winograd) return layer.winograd->scratch_size();
+    return kWindowsPerBatch * window_stride(layer.step);
+  };
   size_t largest = 0;
-  for (const Layer& layer : layers_) {
-    const size_t size = layer.separable  ? layer.separable->scratch_size()
-                        : layer.winograd ? layer.winograd->scratch_size()
-                                         : kWindowsPerBatch * window_stride(layer.step);
-    largest = std::max(largest, size);
-  }
+  for (const Layer& layer : layers_) largest = std::max(largest, scratch_size(layer));
   for (int slice = 0; slice < threads; ++slice) {
     state.scratch.push_back(arena.allocate<float>(largest));
   }

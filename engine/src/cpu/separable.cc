@@ -99,8 +99,10 @@ void SeparableConvolution::run(const ImageStep& step, const ImageBuffer& source,
         target.values + ptrdiff_t{first} * target.shape.channels + step.first_channel,
         target.shape.channels, step.relu ? kRelu : kNoActivation};
     const auto multiply = [&](Range part, const void* upcoming) {
-      if (panels_ == nullptr)
-        return matrix_.multiply({scratch, stride, count}, out, part, upcoming);
+      if (panels_ == nullptr) {
+        matrix_.multiply({scratch, stride, count}, out, part, upcoming);
+        return;
+      }
       kernels_->multiply_int16({.input = rounded,
                                 .input_stride = stride,
                                 .input_scales = steps.data(),

@@ -10,9 +10,9 @@ namespace ratchet {
 
 // Row-major grey values in [0, 1], bone bright. Does not own them.
 struct Image {
-  const float* pixels;
-  int rows;
-  int columns;
+  const float* pixels = nullptr;
+  int rows = 0;
+  int columns = 0;
   int stride = columns;
 
   const float* row(int index) const { return pixels + static_cast<size_t>(index) * stride; }
