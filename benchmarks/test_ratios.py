@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ratchet_trt
+from ratchet_trt import _engine
 from ratchet_trt.bench import benchmark, sample_image
 from ratchet_trt.bench.comparison import exactly
 from ratchet_trt.bench.timing import interleaved, timed_from_rest
@@ -39,6 +40,20 @@ def test_folded_attention(int8_file, show):
         first_logprobs = [full_report(model)().logprobs[0] for model in (plain, folded)]
         assert first_logprobs[0] == pytest.approx(first_logprobs[1], abs=0.1)
         show(compare({"not folded": full_report(plain), "folded": full_report(folded)}))
+
+
+@pytest.mark.parametrize("name", ["paper", "hierarchical"])
+def test_avx512(int8_file, name, monkeypatch, show):
+    if "avx512" not in _engine.supported_kernels():
+        pytest.skip("this needs a processor with AVX-512 and VNNI.")
+    with contextlib.ExitStack() as stack:
+        calls = {}
+        for kernels in ("avx2", "avx512"):
+            monkeypatch.setenv("RATCHET_CPU_KERNELS", kernels)
+            model = stack.enter_context(load(int8_file(name)))
+            assert kernels in model.execution
+            calls[kernels] = full_report(model)
+        show(compare(calls, rounds=31))
 
 
 def test_batch_of_16(int8_file, show):

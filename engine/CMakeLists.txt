@@ -64,8 +64,10 @@ add_library(ratchet_engine STATIC
 )
 include(src/guard/weights.cmake)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(ratchet_engine PRIVATE src/cpu/kernels/avx2.cc)
+  target_sources(ratchet_engine PRIVATE src/cpu/kernels/avx2.cc src/cpu/kernels/avx512.cc)
   set_source_files_properties(src/cpu/kernels/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(src/cpu/kernels/avx512.cc PROPERTIES
+    COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni")
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   target_sources(ratchet_engine PRIVATE src/cpu/kernels/neon_dot.cc)
   set_source_files_properties(src/cpu/kernels/neon_dot.cc PROPERTIES COMPILE_OPTIONS "-march=armv8.2-a+dotprod")

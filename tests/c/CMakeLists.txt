@@ -15,7 +15,8 @@ target_precompile_headers(ratchet_engine PRIVATE
 )
 # Tracing the arithmetic would slow the fuzzers down, and teach them nothing.
 set(arithmetic
-  base/crc32c.cc cpu/kernels/avx2.cc cpu/kernels/neon_dot.cc cpu/kernels/portable.cc guard/network.cc
+  base/crc32c.cc cpu/kernels/avx2.cc cpu/kernels/avx512.cc cpu/kernels/neon_dot.cc
+  cpu/kernels/portable.cc guard/network.cc
 )
 list(TRANSFORM arithmetic PREPEND ../../engine/src/)
 set_source_files_properties(${arithmetic} TARGET_DIRECTORY ratchet_engine PROPERTIES

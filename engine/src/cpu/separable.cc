@@ -84,8 +84,9 @@ void SeparableConvolution::run(const ImageStep& step, const ImageBuffer& source,
   auto* rounded = reinterpret_cast<int16_t*>(scratch + kPixelsPerBatch * stride);
   std::array<float, kPixelsPerBatch> steps{};
   const int panels = divide_up(outputs_, kPanelWidth);
-  const size_t panel_floats =
-      static_cast<size_t>(inputs_) * kPanelWidth / (panels_ != nullptr ? 2 : 1);
+  const int tile = kernels_->tile_panels;
+  const size_t tile_floats =
+      static_cast<size_t>(inputs_) * tile * kPanelWidth / (panels_ != nullptr ? 2 : 1);
 
   const Range pixels = slice.of(target.shape.pixels());
   for (int first = pixels.begin; first < pixels.end; first += kPixelsPerBatch) {
@@ -126,8 +127,8 @@ void SeparableConvolution::run(const ImageStep& step, const ImageBuffer& source,
     const size_t fresh = (first + count + source.shape.columns) * channels;
     const size_t end = std::min(fresh + (kPixelsPerBatch + 1) * channels, source.shape.size());
     int panel = 0;
-    for (size_t at = fresh; at < end && panel < panels; at += panel_floats, ++panel) {
-      multiply({panel, panel + 1}, source.values + at);
+    for (size_t at = fresh; at < end && panel + tile <= panels; at += tile_floats, panel += tile) {
+      multiply({panel, panel + tile}, source.values + at);
     }
     multiply({panel, panels}, scratch);
   }

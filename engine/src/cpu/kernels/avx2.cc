@@ -11,6 +11,7 @@ struct Avx2 {
   using Ints [[gnu::vector_size(32)]] = int32_t;
 
   static constexpr int kTileRows = 6;  // 12 of the 16 registers hold sums
+  static constexpr int kTilePanels = 1;
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
 

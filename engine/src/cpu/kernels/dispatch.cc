@@ -15,6 +15,11 @@ namespace ratchet::cpu {
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> tables;
 #ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512vnni")) {
+    tables.push_back(&kAvx512Kernels);
+  }
   // Every processor with these two also has F16C, which not every compiler can ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     tables.push_back(&kAvx2Kernels);

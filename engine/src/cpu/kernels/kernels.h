@@ -100,7 +100,8 @@ struct DepthwiseRun {
 
 struct Kernels {
   const char* name;
-  int int8_group;  // the inputs that one instruction sums over
+  int int8_group;   // the inputs that one instruction sums over
+  int tile_panels;  // a product of many rows is fastest on a multiple of these
 
   void (*multiply_fp32)(const Product<float, float>&);
   void (*multiply_fp16)(const Product<float, Half>&);
@@ -138,6 +139,7 @@ struct Kernels {
 
 extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;     // on x86-64
+extern const Kernels kAvx512Kernels;   // likewise
 extern const Kernels kNeonDotKernels;  // on AArch64
 
 }  // namespace ratchet::cpu

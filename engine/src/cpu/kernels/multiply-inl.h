@@ -37,7 +37,7 @@ class Multiply {
     } else if (job.rows == 2) {
       run_wide<2>(job);
     } else {
-      run_tall(job);
+      run_tall<Isa::kTilePanels>(job, job.first_panel);
     }
   }
 
@@ -119,19 +119,21 @@ class Multiply {
     }
   }
 
-  template <int kMostRows>
+  template <int kMostRows, int kPanels>
   static void tile_of(int rows, const Job& job, int row, int panel, Lookahead lookahead) {
     if (rows == kMostRows) {
-      tile<kMostRows, 1>(job, row, panel, lookahead);
+      tile<kMostRows, kPanels>(job, row, panel, lookahead);
     } else if constexpr (kMostRows > 1) {
-      tile_of<kMostRows - 1>(rows, job, row, panel, lookahead);
+      tile_of<kMostRows - 1, kPanels>(rows, job, row, panel, lookahead);
     }
   }
 
-  // Few rows: take several panels at once, so that eight sums hide each other's latency.
+  // Few rows: take several panels at once, so that eight sums hide each other's latency. More
+  // than four streams of weights come from memory more slowly.
   template <int kRows>
   static void run_wide(const Job& job) {
-    constexpr int kPanels = 8 / (kRows * kVectorsPerPanel);
+    constexpr int kForEightSums = 8 / (kRows * kVectorsPerPanel);
+    constexpr int kPanels = kForEightSums < 4 ? kForEightSums : 4;
     int panel = job.first_panel;
     for (; panel + kPanels <= job.end_panel; panel += kPanels) {
       tile<kRows, kPanels>(job, 0, panel, {weights_after(job, panel + kPanels), kWeightsPerStep});
@@ -141,22 +143,26 @@ class Multiply {
     }
   }
 
-  // Many rows: keep a panel in cache while tiles of even height pass over it, and let each tile
-  // fetch its share of the next panel.
-  static void run_tall(const Job& job) {
+  // Many rows: keep kPanels panels in cache while tiles of even height pass over them, and let each
+  // tile fetch its share of the next ones. Narrower tiles take the panels that are left.
+  template <int kPanels>
+  static void run_tall(const Job& job, int panel) {
     const int tiles = (job.rows + Dot::kTileRows - 1) / Dot::kTileRows;
     const ptrdiff_t panel_size = panel_size_of(job);
     const ptrdiff_t stride = (kWeightsPerStep + tiles - 1) / tiles;
     const ptrdiff_t share = panel_size / tiles;
     const int height = job.rows / tiles;
     const int taller = job.rows % tiles;
-    for (int panel = job.first_panel; panel < job.end_panel; ++panel) {
-      const Weight* next = weights_after(job, panel + 1);
+    for (; panel + kPanels <= job.end_panel; panel += kPanels) {
+      const Weight* next = weights_after(job, panel + kPanels);
       for (int index = 0, row = 0; index < tiles; ++index) {
         const int rows = height + (index < taller ? 1 : 0);
-        tile_of<Dot::kTileRows>(rows, job, row, panel, {next + index * share, stride});
+        tile_of<Dot::kTileRows, kPanels>(rows, job, row, panel, {next + index * share, stride});
         row += rows;
       }
+    }
+    if constexpr (kPanels > 1) {
+      if (panel < job.end_panel) run_tall<kPanels / 2>(job, panel);
     }
   }
 };

@@ -11,6 +11,7 @@ struct NeonDot {
   using Ints [[gnu::vector_size(16)]] = int32_t;
 
   static constexpr int kTileRows = 5;  // 20 of the 32 registers hold sums
+  static constexpr int kTilePanels = 1;
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return vfmaq_f32(sum, a, b); }
 

@@ -9,6 +9,7 @@ struct Portable {
   using Ints [[gnu::vector_size(16)]] = int32_t;
 
   static constexpr int kTileRows = 3;
+  static constexpr int kTilePanels = 1;
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return a * b + sum; }
 

@@ -20,6 +20,7 @@ template <typename Isa>
 consteval Kernels make_kernels(const char* name) {
   return {.name = name,
           .int8_group = Isa::Int8::kGroup,
+          .tile_panels = Isa::kTilePanels,
           .multiply_fp32 = Multiply<Isa, FloatDot<Isa, float>>::run,
           .multiply_fp16 = Multiply<Isa, FloatDot<Isa, Half>>::run,
           .multiply_int8 = Multiply<Isa, typename Isa::Int8>::run,

@@ -38,13 +38,19 @@ struct VectorOps {
     if (left >= kLanes) [[likely]]
       return load(from);
     Floats result = splat(fill);
-    for (int lane = 0; lane < left; ++lane) result[lane] = from[lane];
+    if constexpr (requires { Isa::load_first; }) {
+      result = Isa::load_first(from, left, result);
+    } else {
+      for (int lane = 0; lane < left; ++lane) result[lane] = from[lane];
+    }
     return result;
   }
 
   static void store(float* to, Floats values, int left) {
     if (left >= kLanes) [[likely]] {
       store(to, values);
+    } else if constexpr (requires { Isa::store_first; }) {
+      Isa::store_first(to, values, left);
     } else {
       for (int lane = 0; lane < left; ++lane) to[lane] = values[lane];
     }
