@@ -107,6 +107,7 @@ def test_given_text_gets_the_warnings_that_are_true_of_it(load):
         return {warning.code for warning in report.warnings} & ours
 
     assert codes(model.generate(study_of(1))) == {"unnamed_abnormality"}
+    assert codes(model.generate(study_of(1), prefix="Pneumothorax.")) == ours - {"wording_unjudged"}
     assert codes(model.generate(study_of(1), prefix="Pneumothorax.", top_k=5)) == ours
     assert not codes(model.explain(study_of(1), "Pneumothorax."))
 

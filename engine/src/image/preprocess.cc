@@ -162,7 +162,9 @@ NetworkInput preprocess(const Image& image, const Preprocessing& recipe) {
 }
 
 NetworkInput preprocess_part(const Image& image, const Box& part, const Preprocessing& recipe) {
-  NetworkInput input = preprocess(part_of(image, part), recipe);
+  NetworkInput input = preprocess({image.row(part.top) + part.left, part.bottom - part.top,
+                                   part.right - part.left, image.stride},
+                                  recipe);
   input.vertical.skipped = part.top;
   input.horizontal.skipped = part.left;
   return input;

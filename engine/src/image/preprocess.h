@@ -26,11 +26,6 @@ struct Box {
   int bottom;
 };
 
-inline Image part_of(const Image& image, const Box& part) {
-  return {image.row(part.top) + part.left, part.bottom - part.top, part.right - part.left,
-          image.stride};
-}
-
 // Where one axis of the image lies in the frame: `extent` pixels cover [start, start + length).
 struct AxisPlacement {
   int extent;
