@@ -36,9 +36,15 @@ def train_end_to_end(
         views = Views.of([target.study for target in batch], rng)
         images = read_batch(views.paths, network.arch, rng)
         features = network.encoder(images.to(team.device, memory_format=torch.channels_last))
-        inputs, wanted = token_batch([target.tokens for target in batch], team.device)
-        cache = network.decoder.start(*views.end_to_end(network.project(features)))
-        logits, _ = network.decoder(inputs, cache)
-        return functional.cross_entropy(logits.mT, wanted, ignore_index=PAD_TOKEN)
+        return next_token_loss(network, features, views, batch)
 
     plan.run(network, loss_at, judge)
+
+
+def next_token_loss(
+    network: Ratchet, features: Tensor, views: Views, batch: Sequence[Target]
+) -> Tensor:
+    inputs, wanted = token_batch([target.tokens for target in batch], features.device)
+    cache = network.decoder.start(*views.end_to_end(network.project(features)))
+    logits, _ = network.decoder(inputs, cache)
+    return functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(), ignore_index=PAD_TOKEN)

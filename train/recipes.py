@@ -40,7 +40,7 @@ class Stage:
 class Recipe:
     """With `tagging`, the encoder learns tags and then the decoder learns to word them.
 
-    Without it, `writing` trains the whole network.
+    Without it, `writing` trains the whole network, or all but a frozen encoder.
     """
 
     name: str
@@ -55,6 +55,8 @@ class Recipe:
     distillation_steps: int = 2200
     most_steps: int | None = None  # in any one stage
     raw_text: bool = False
+    frozen_encoder: bool = False
+    full_vocabulary: bool = False  # unused tokens fill the tokenizer up to the architecture's size
 
     def with_stages(self, **changes: float) -> Recipe:
         """The same changes to `tagging` and `writing`."""
@@ -92,6 +94,14 @@ PRESETS = {
             Architecture(),
             writing=Stage(20, 16, 1e-4, weight_decay=0, constant_rate=True),
             dropout=0.2,
+        ),
+        Recipe(
+            "paper-frozen",
+            Architecture(batch_norm_epsilon=1e-5),
+            writing=Stage(14, 16, 2.5e-4, weight_decay=0),
+            imagenet="timm/densenet121.tv_in1k",
+            frozen_encoder=True,
+            full_vocabulary=True,
         ),
         Recipe(
             "tiny",

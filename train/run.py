@@ -24,13 +24,14 @@ from .data import Collection, DataError, Study
 from .distil import distil
 from .end_to_end import train_end_to_end
 from .engine import weights_of
+from .frozen_encoder import train_on_frozen_encoder
 from .imagenet import load_densenet
 from .lessons import Lessons, phrasebook_for, require_english
 from .loop import Plan, Schedule
 from .recipes import Recipe, Stage
 from .targets import has_sections, whole_reports
 from .team import Team, join_team
-from .text import fit_tokenizer
+from .text import filled_to, fit_tokenizer
 from .thresholds import told_tags
 from .views import with_views_read
 from .wording import train_wording
@@ -108,7 +109,8 @@ class _Run:
             targets = whole_reports(self.training, network.arch, self.encoder, recipe.raw_text)
             self.drafts = draft_table(target.tokens for target in targets)
             plan = self._plan(recipe.writing, len(targets), "writer.pt")
-            train_end_to_end(network, targets, plan, self._judge)
+            method = train_on_frozen_encoder if recipe.frozen_encoder else train_end_to_end
+            method(network, targets, plan, self._judge)
 
     def _train_in_stages(self, stage: Stage) -> None:
         network, studies = self.network, self.training
@@ -161,6 +163,8 @@ def _fit_to_data(recipe: Recipe, studies: Sequence[Study]) -> tuple[Architecture
     """A new model's tokenizer, sections and tags."""
     size = recipe.architecture.vocabulary_size
     tokenizer, section_break = fit_tokenizer(studies, size, raw=recipe.raw_text)
+    if recipe.full_vocabulary:
+        tokenizer = filled_to(size, tokenizer)
     tags = tagging.choose_tags(studies) if recipe.tagging else ()
     if recipe.tagging and not tags:
         raise DataError(

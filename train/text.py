@@ -63,6 +63,12 @@ def train_tokenizer(texts: Iterable[str], vocabulary_size: int) -> Tokenizer:
     return Tokenizer(tuple(tokens), tuple(map(" ".join, model["merges"])))
 
 
+def filled_to(vocabulary_size: int, tokenizer: Tokenizer) -> Tokenizer:
+    """With more tokens, to which no text is encoded."""
+    unused = (f"<unused{index}>" for index in range(len(tokenizer.tokens), vocabulary_size))
+    return Tokenizer((*tokenizer.tokens, *unused), tokenizer.merges)
+
+
 def fit_tokenizer(
     studies: Sequence[Study], vocabulary_size: int, *, raw: bool = False
 ) -> tuple[Tokenizer, int]:

@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import random
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .._atomic import replacing
 from ..convert.networks import Ratchet
-from .data import Study
+from .feature_cache import FeatureCache
 from .lessons import Lessons, wording_loss
 from .loop import Plan
-from .tagging import features_of, tagger_of
+from .tagging import tagger_of
 from .targets import token_batch
-from .team import Team
 from .views import Views
 
-_log = logging.getLogger(__name__)
 _AJAR_SHARE = 0.15
 _FEATURE_DROPOUT = 0.3
 
@@ -32,14 +26,12 @@ def train_wording(
     network: Ratchet, lessons: Lessons, plan: Plan, judge: Callable[[], float] | None
 ) -> None:
     tagger, studies, team = tagger_of(network), lessons.studies, plan.team
-    features = _cached_features(network, studies, plan.checkpoint.with_name("features.npy"), team)
-    starts = np.cumsum([0, *(len(study.images) for study in studies)])
+    features = FeatureCache(network, studies, plan)
 
     def loss_at(_step: int, rng: random.Random) -> Tensor:
         batch = lessons.draw(plan.share, rng)
         views = Views.of([studies[lesson.study] for lesson in batch])
-        rows = [row for lesson in batch for row in range(*starts[lesson.study :][:2])]
-        grids = torch.from_numpy(features[rows]).to(team.device).float()
+        grids = features.of(lesson.study for lesson in batch)
         maps = views.by_study(tagger.maps(grids).detach(), -math.inf)
         present = torch.stack([lesson.gates for lesson in batch]).to(maps)
         gates = _gates_by_view(present, maps)
@@ -64,22 +56,3 @@ def _gates_by_view(present: Tensor, maps: Tensor) -> Tensor:
     gates = present[:, None] * (is_best | (torch.rand_like(logits) < 0.5))
     ajar = torch.rand_like(gates) / 2 * (torch.rand_like(gates) < _AJAR_SHARE)
     return (gates - ajar).abs()
-
-
-def _cached_features(
-    network: Ratchet, studies: Sequence[Study], cache: Path, team: Team
-) -> np.typing.NDArray[np.float16]:
-    """One variation of each image through the frozen encoder, mapped from disk."""
-    if team.leads and not cache.exists():
-        paths = [image.path for study in studies for image in study.images]
-        shape = (len(paths), *features_of(network, paths[:1], None, team).shape[1:])
-        with replacing(cache) as partial:
-            store = np.lib.format.open_memmap(partial, "w+", np.float16, shape)
-            for first in range(0, len(paths), 256):
-                _log.info("features %d/%d", first, len(paths))
-                part = features_of(network, paths[first : first + 256], random.Random(first), team)
-                store[first : first + 256] = part.cpu().numpy()
-            store.flush()
-    team.wait()
-    features: np.typing.NDArray[np.float16] = np.load(cache, mmap_mode="r")
-    return features

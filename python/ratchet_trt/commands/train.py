@@ -31,7 +31,8 @@ def train(
     preset: Annotated[
         str | None,
         typer.Option(
-            help="starter, paper, tiny, hierarchical or hierarchical-paper.", show_default="starter"
+            help="starter, paper, paper-frozen, tiny, hierarchical or hierarchical-paper.",
+            show_default="starter",
         ),
     ] = None,
     model: Annotated[
