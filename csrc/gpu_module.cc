@@ -108,7 +108,8 @@ py::tuple describe(int device) {
     const GilRelease unlocked;
     return describe_device(device);
   }();
-  return py::make_tuple(info.name, info.architecture, info.driver_version, info.runtime_version);
+  return py::make_tuple(info.name, info.architecture, info.multiprocessors, info.driver_version,
+                        info.runtime_version);
 }
 
 }  // namespace

@@ -151,6 +151,7 @@ void bind_report(py::module_& module) {
 
 void bind_model(py::module_& module) {
   module.attr("MAX_BATCH") = kMaxSlots;
+  module.attr("ENCODER_BATCH") = gpu::kEncoderBatch;
   module.attr("STEP_BATCH_SIZES") = gpu::kStepBatchSizes;
   module.def("selected_kernels", [] { return cpu::select_kernels().name; });
   module.def("supported_kernels", [] {
@@ -218,6 +219,7 @@ void bind_model(py::module_& module) {
       .def_property_readonly("precision", &Model::precision)
       .def_property_readonly("threads", &Model::threads)
       .def_property_readonly("execution", &Model::execution)
+      .def_property_readonly("slowdown", &Model::slowdown)
       .def_property_readonly("tokenizer", &Model::tokenizer)
       .def_property_readonly("positions",
                              [](const Model& m) { return m.config().decoder.positions; })

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+ENCODER_BATCH: int
 FORMAT_VERSION: int
 MAX_BATCH: int
 STEP_BATCH_SIZES: list[int]
@@ -109,6 +110,7 @@ class Model:
     positions: int
     max_views: int
     execution: str
+    slowdown: str | None
     attention_shape: tuple[int, int, int]
 
     def __init__(

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "cuda_runtime.h"
 #include "mma.h"
+#include "runtime.h"
 
 // Null, except in a program with ThreadSanitizer. There each fiber counts as a thread, and only
 // barriers and the ends of blocks order what they do.
@@ -197,6 +198,7 @@ uint64_t emulator::check_matrix(const void* address, size_t pitch_in_bytes) {
 }
 
 void emulator::add_product(const Tile& left, const Tile& right, const Tile& addend, Tile& sum) {
+  ++emulator_state().tile_products;
   for (size_t row = 0; row < kTile; ++row) {
     float sums[kTile];
     std::ranges::copy(addend[row], sums);

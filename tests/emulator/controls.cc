@@ -11,6 +11,8 @@ std::atomic<int64_t>* emulator_variable(const char* name) {
   EmulatorState& state = emulator_state();
   const std::string_view wanted = name;
   if (wanted == "device_count") return &state.device_count;
+  if (wanted == "multiprocessors") return &state.multiprocessors;
+  if (wanted == "tile_products") return &state.tile_products;
   if (wanted == "memory_limit") return &state.memory_limit;
   if (wanted == "memory_in_use") return &state.memory_in_use;
   if (wanted == "graph_launches") return &state.graph_launches;

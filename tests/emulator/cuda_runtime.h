@@ -65,6 +65,7 @@ struct cudaDeviceProp {
   char name[256];
   int major;
   int minor;
+  int multiProcessorCount;
 };
 
 struct cudaPointerAttributes {

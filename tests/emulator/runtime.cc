@@ -153,7 +153,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
-  *properties = {"Emulated GPU", 8, 6};
+  *properties = {"Emulated GPU", 8, 6, static_cast<int>(emulator_state().multiprocessors)};
   return cudaSuccess;
 }
 

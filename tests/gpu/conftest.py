@@ -1,6 +1,17 @@
 import pytest
 
-from support import platforms
+from ratchet_trt import BackendError
+from ratchet_trt.convert.tensorrt.library import find_library
+from support import platforms, unavailable
+
+
+@pytest.fixture(scope="session")
+def rtx():
+    """The real TensorRT for RTX, whose builder needs no GPU."""
+    try:
+        return find_library(86, driver=None)
+    except BackendError as error:
+        unavailable(str(error))
 
 
 @pytest.fixture(scope="session")

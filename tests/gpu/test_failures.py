@@ -4,14 +4,13 @@ import gc
 import multiprocessing
 import subprocess
 import sys
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import ratchet_trt
-from ratchet_trt import BackendError, ImageError, gpu
+from ratchet_trt import BackendError, ImageError
 from ratchet_trt.convert import random_checkpoint
 from ratchet_trt.convert.tensorrt import engines, library
 from ratchet_trt.gpu.engines import BoundEngine
@@ -46,11 +45,30 @@ def test_no_python_and_no_wait_for_the_host_between_tokens(load):
     assert drains.value == 2  # after the encoder, and at the end
 
 
-def test_the_loop_stops_soon_after_the_end(load_checkpoint):
-    model = load_checkpoint(scripted(["a", "b"]), backend="tensorrt")
-    emulator.variable("graph_launches").value = 0
-    assert model.generate(phantom()).text == "ab"
-    assert emulator.variable("graph_launches").value <= 1 + 3 + 8
+@both_back_ends
+def test_one_pass_follows_the_end(load_checkpoint, backend):
+    model = load_checkpoint(scripted(["a", "b"], image_size=32), backend=backend)
+    launches, products = emulator.variable("graph_launches"), emulator.variable("tile_products")
+
+    def costs(**options):
+        launches.value = products.value = 0
+        assert model.generate(phantom(), **options).text.startswith("ab")
+        return launches.value, products.value
+
+    cut_short, ended = costs(min_tokens=3, max_tokens=3), costs()
+    assert ended[0] == cut_short[0] + 1
+    assert ended[1] == cut_short[1]  # our own kernels multiply nothing in it
+    assert (ended[1] > 0) == (backend == "cuda")
+
+
+@both_back_ends
+def test_a_batchs_views_are_encoded_in_fours_with_one_wait(load):
+    model = load()
+    launches, drains = emulator.variable("graph_launches"), emulator.variable("drains")
+    launches.value = drains.value = 0
+    assert len(list(model.generate_many([phantom(n) for n in range(9)], max_tokens=1))) == 9
+    assert launches.value == 2 + 1 + 1  # two fours, one view, and the step
+    assert drains.value == 2
 
 
 @pytest.mark.parametrize("how", ["says so", "refuses", "raises", "records nothing", "synchronizes"])
@@ -69,7 +87,8 @@ def test_plain_enqueues_where_capture_fails(load, tiny, monkeypatch, how):
 
     monkeypatch.setattr(BoundEngine, "enqueue", uncapturable)
     monkeypatch.setattr(BoundEngine, "can_capture", lambda *_: how != "says so")
-    model = load()
+    with pytest.warns(RuntimeWarning, match="network has no CUDA graph"):
+        model = load()
     assert model.execution == "plain enqueues"
     emulator.variable("graph_launches").value = 0
     assert (
@@ -83,6 +102,7 @@ def test_plain_enqueues_where_capture_fails(load, tiny, monkeypatch, how):
     ("network", "tensor"),
     [
         ("encoder", "encoder.denseblock2.denselayer1.conv2"),
+        ("batch-encoder", "encoder.denseblock2.denselayer1.conv2"),
         ("step-1", "decoder.0.self.key"),
         ("step-16", "decoder.1.cross.query"),
         ("step-16", "decoder.1.ffn.down"),
@@ -92,11 +112,12 @@ def test_a_wrong_engine_fails_the_self_test(
     load_checkpoint, monkeypatch, network, tensor, precision
 ):
     def sabotaged(make):
-        def graph(model, precision, batch=None):
-            if network == ("encoder" if batch is None else f"step-{batch}"):
+        def graph(model, precision, **shape):
+            encoder = "batch-encoder" if shape else "encoder"
+            if network == (f"step-{shape['batch']}" if "batch" in shape else encoder):
                 model = type(model)(model.metadata, model.config, dict(model.tensors))
                 model.tensors[tensor] = -model.tensors[tensor]
-            return make(model, precision, batch=batch or 1)
+            return make(model, precision, **shape)
 
         return graph
 
@@ -205,24 +226,27 @@ def test_the_real_runtime_with_no_gpu_in_sight(tiny_file, backend, monkeypatch):
     assert any(advice in done.stdout.split("FAIL")[1] for advice in ("Install", "nvidia-smi"))
 
 
-def test_auto_takes_the_gpu_or_warns(load, monkeypatch, tmp_path):
-    monkeypatch.setattr(gpu, "gpu_is_present", lambda: True)
-    assert load(backend="auto").backend == "tensorrt"
-    with pytest.warns(RuntimeWarning, match="on the CPU, not the GPU.*int8"):
-        assert load(backend="auto", precision="int8").backend == "cpu"
-    with pytest.warns(RuntimeWarning, match="on the CPU, not the GPU"):
-        assert load(backend="auto", engines=tmp_path / "none").backend == "cpu"
-    with pytest.raises(ValueError, match="engines are TensorRT's"):
-        load(backend="cuda", engines=tmp_path)
-
-    monkeypatch.setitem(sys.modules, "tensorrt_rtx", None)
-    monkeypatch.setitem(sys.modules, "tensorrt", SimpleNamespace(__version__="8.6"))
-    with pytest.warns(RuntimeWarning, match="cuda back end, not TensorRT.*too old"):
-        assert load(backend="auto").backend == "cuda"
+@pytest.mark.parametrize(
+    ("fault", "advice"),
+    [("OLD_CUDA_DRIVER", "Upgrade the NVIDIA driver"), ("UNSUPPORTED_CC", "Build the engines")],
+)
+def test_rtx_says_why_an_engine_is_of_no_use(load, monkeypatch, fault, advice):
     monkeypatch.setitem(sys.modules, "tensorrt", None)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert load(backend="auto").backend == "cuda"
+    monkeypatch.setitem(sys.modules, "tensorrt_rtx", fake_tensorrt)
+    assert load().execution == "CUDA graphs"
+    verdict = fake_tensorrt.EngineValidity.INVALID, fake_tensorrt.EngineInvalidityDiagnostics[fault]
+    monkeypatch.setattr(fake_tensorrt.Runtime, "get_engine_validity", lambda *_: verdict)
+    with pytest.raises(BackendError, match=rf"cannot use the encoder engine \({fault}\). {advice}"):
+        load()
+
+
+def test_tensorrts_warnings_are_shown(load, caplog):
+    load()
+    logger = library.find_library(86, "12.6").logger
+    logger.log(fake_tensorrt.ILogger.Severity.WARNING, "Using an engine of another device.")
+    assert [(r.levelname, "another device" in r.message) for r in caplog.records] == [
+        ("WARNING", True)
+    ]
 
 
 @both_back_ends

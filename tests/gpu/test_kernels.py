@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -148,9 +149,7 @@ def test_removing_any_barrier_is_caught(write_reports, barrier):
 MULTIPROCESSORS = {
     "sm_75": (1024, 64),
     "sm_80": (2048, 164),
-    "sm_86": (1536, 100),
     "sm_87": (1536, 164),
-    "sm_89": (1536, 100),
     "sm_90": (2048, 228),
     "sm_100": (2048, 228),
     "sm_120": (1536, 100),
@@ -166,21 +165,14 @@ def nvcc():
     )
 
 
-@pytest.fixture(scope="module")
-def ptx(nvcc, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ptx")
-    command = [nvcc, "-std=c++20", f"-I{SOURCES}", "-arch=compute_75", "-ptx", "-odir", folder]
-    in_parallel([*command, path] for path in KERNELS)
-    return sorted(folder.glob("*.ptx"))
-
-
 @pytest.mark.parametrize("architecture", MULTIPROCESSORS)
-def test_every_kernel_fits(nvcc, ptx, architecture, tmp_path):
+def test_every_kernel_fits(nvcc, architecture, tmp_path):
     if architecture not in subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split():
         unavailable(f"{architecture} needs a newer CUDA toolkit.")
-    command = [nvcc, f"-arch={architecture}", "-cubin", "--resource-usage", "-odir", tmp_path]
-    printed = "".join(in_parallel([*command, path] for path in ptx))
-    text = "".join(path.read_text() for path in ptx)
+    command = [nvcc, "-std=c++20", f"-I{SOURCES}", f"-arch={architecture}", "-cubin"]
+    command += ["--resource-usage", "--keep", "--keep-dir", tmp_path, "-odir", tmp_path]
+    printed = "".join(in_parallel([*command, path] for path in KERNELS))
+    text = "".join(path.read_text() for path in tmp_path.glob("*.ptx"))
     blocks = dict(re.findall(r"\.entry (\w+)\([^)]*\)\s*\.maxntid (\d+)", text))
     usages = re.findall(
         r"properties for (\w+)\s+(\d+) bytes stack.*\n.*Used (\d+) reg(.*)", printed
@@ -195,3 +187,23 @@ def test_every_kernel_fits(nvcc, ptx, architecture, tmp_path):
         assert threads <= min(1024, resident_threads), kernel
         assert int(registers) <= min(255, 65536 // threads), kernel
         assert shared <= 1024 * min(48, shared_kb), kernel  # more has to be asked for at run time
+
+
+def test_jetpacks_toolkit_builds_the_runtime(tmp_path):
+    old_nvcc = os.environ.get("RATCHET_OLDEST_NVCC") or unavailable(
+        "this needs nvcc 12.6, which JetPack 6 has. Set RATCHET_OLDEST_NVCC to its path."
+    )
+    assert "release 12.6" in subprocess.check_output([old_nvcc, "--version"], text=True)
+    cmake = Path(sys.executable).with_name("cmake")
+    settings = {
+        "CMAKE_CUDA_COMPILER": old_nvcc,
+        "CMAKE_CUDA_ARCHITECTURES": 87,
+        "CMAKE_CUDA_FLAGS": "-Xptxas=--warning-as-error",  # so that a spill fails
+        "CMAKE_BUILD_TYPE": "None",  # for the host's code, which is not run
+        "CMAKE_OPTIMIZE_DEPENDENCIES": "ON",  # leaves out the CPU's library
+        "Python_EXECUTABLE": sys.executable,
+    }
+    options = [f"-D{name}={value}" for name, value in settings.items()]
+    in_parallel([[cmake, "-S", SOURCES.parent, "-B", tmp_path, *options]])
+    in_parallel([[cmake, "--build", tmp_path, "--target", "ratchet_gpu", "--parallel", "2"]])
+    assert b"project_panels" in (tmp_path / "libratchet_gpu.a").read_bytes()

@@ -12,7 +12,6 @@ import ratchet_trt
 from ratchet_trt import BackendError
 from ratchet_trt.convert import random_checkpoint, write_model
 from ratchet_trt.convert.networks import Ratchet
-from ratchet_trt.convert.tensorrt import graphs
 from support import platforms
 from support.images import phantom
 from support.models import attentive, reading, resealed, tiny_with
@@ -87,6 +86,8 @@ def test_an_overflow_does_not_linger_in_an_absent_view(platform, load_checkpoint
 def test_the_self_test_meets_present_and_absent_views(
     emulated, load_checkpoint, monkeypatch, fault, batch
 ):
+    from ratchet_trt.convert.tensorrt import graphs  # the others do without onnx
+
     source = graphs._Step.source
 
     def faulty(step, name, length, parts):

@@ -88,7 +88,7 @@ std::unique_ptr<ratchet_model> load(const char* path, const ratchet_load_options
       .backend = on_cuda ? "cuda" : "cpu",
       .precision = kPrecisions.at(static_cast<size_t>(engine.precision())),
       .why_not_cuda = model->why_not_cuda.empty() ? nullptr : model->why_not_cuda.c_str(),
-      .execution = engine.execution().c_str(),
+      .execution = engine.execution(),
       .card = engine.card().c_str(),
       .threads = engine.threads(),
       .max_tokens = engine.config().decoder.positions,

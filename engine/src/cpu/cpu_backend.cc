@@ -27,8 +27,8 @@ class CpuSession final : public Session {
     }
   }
 
-  void encode(int slot, int view, std::span<const float> pixels) override {
-    store_view(slot, view, features(pixels));
+  void encode(std::span<const ViewInput> views) override {
+    for (const auto& [slot, view, pixels] : views) store_view(slot, view, features(pixels));
   }
 
   std::span<const float> features(std::span<const float> pixels) override {
@@ -70,7 +70,7 @@ class CpuSession final : public Session {
   // Beyond this many, arithmetic and not memory sets the pace.
   int cheap_rows() const override { return 8; }
 
-  std::string execution() const override { return std::string(context_.kernels.name) + " kernels"; }
+  int rough_rows() const override { return decoder_state_.rough_rows(); }
 
  private:
   Arena arena_{Arena::Pages::kHuge};
@@ -89,7 +89,7 @@ class CpuBackend final : public Backend {
       : config_(config),
         context_{settings.kernels, ThreadPool(settings.threads)},
         encoder_(context_, config.encoder, file.weights.encoder, settings.precision, weights_),
-        decoder_(context_, file, settings.precision, settings.fold_attention, weights_) {
+        decoder_(context_, file, settings, weights_) {
     if (!config.hierarchy || !file.weights.hierarchy) return;
     patches_ = std::make_unique<ImageNetwork>(context_, config.hierarchy->patches,
                                               file.weights.hierarchy->patches, settings.precision,
@@ -102,9 +102,12 @@ class CpuBackend final : public Backend {
 
   int concurrency() const override { return std::max(context_.pool.size(), usable_cores()); }
 
+  const char* execution() const override { return execution_.c_str(); }
+
  private:
   const Config& config_;
   Context context_;
+  std::string execution_ = std::string(context_.kernels.name) + " kernels";
   Arena weights_{Arena::Pages::kHuge};
   ImageNetwork encoder_;
   Decoder decoder_;

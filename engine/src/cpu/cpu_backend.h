@@ -13,6 +13,7 @@ struct Settings {
   const Kernels& kernels;
   int threads;
   bool fold_attention = false;  // where it pays
+  bool rough_weights = false;   // likewise
 };
 
 // Copies the weights out of `file`. `config` is the file's, and must outlive the back end.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/context.h"
+#include "cpu/cpu_backend.h"
 #include "cpu/embedding.h"
 #include "cpu/packed_matrix.h"
 #include "cpu/shortlist.h"
@@ -31,12 +32,14 @@ struct Decoder {
     ScaleShift ffn_norm;
   };
 
-  Decoder(const Context& context, const ModelFile& file, Precision precision, bool may_fold,
-          Arena& arena);
+  Decoder(const Context& context, const ModelFile& file, const Settings& settings, Arena& arena);
 
   bool folded;
   Embedding embedding;
   std::vector<Layer> layers;  // with any impression layers last
+  // The same in int8, for drafts, or empty. They share the exact layers' caches, so they lack the
+  // projections of a memory, and the shortlist is their output layer.
+  std::vector<Layer> rough_layers;
   PackedMatrix output;
   std::optional<Shortlist> shortlist;
 };

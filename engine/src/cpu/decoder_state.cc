@@ -21,18 +21,19 @@ DecoderState::DecoderState(const Context& context, const Decoder& decoder, const
       all_heads_(sizes_.heads * head_width_),
       score_scale_(1 / std::sqrt(static_cast<float>(sizes_.head_width))),
       longest_(std::max({sizes_.positions, config.memory_cells(), config.memory_tags()})) {
-  const auto pass_rows = [&](size_t width) { return arena_.allocate<float>(kMaxRows * width); };
+  static_assert(kLongestPass >= kMaxRows);
+  const auto pass_rows = [&](size_t width) { return arena_.allocate<float>(kLongestPass * width); };
   residual_ = pass_rows(sizes_.width);
   update_ = pass_rows(sizes_.width);
   attended_ = pass_rows(all_heads_);
   logits_ = pass_rows(sizes_.vocabulary_size);
   records_ = pass_rows(config.attention_size());
 
-  const size_t most_rows = std::max({kMaxRows, config.cells(), config.memory_tags()});
+  const size_t most_rows = std::max({kLongestPass, config.cells(), config.memory_tags()});
   const size_t widest = std::max<ptrdiff_t>({sizes_.width, 3 * all_heads_, sizes_.ffn_width});
   projected_ = arena_.allocate<float>(most_rows * widest);
   quantized_ = arena_.allocate<int16_t>(most_rows * (widest + context.kernels.int8_group));
-  bytes_ = arena_.allocate<int8_t>(size_t{kMaxRows} * (sizes_.width + kInt4Group));
+  bytes_ = arena_.allocate<int8_t>(size_t{kLongestPass} * (sizes_.width + kInt4Group));
   quantized_scales_ = arena_.allocate<float>(most_rows);
 
   unrecorded_attention_ = arena_.allocate<float>(sizes_.heads * longest_);
@@ -65,6 +66,7 @@ DecoderState::Slot& DecoderState::allocated(int slot) {
   }
   fresh.pad_mask = arena_.allocate<float>(sizes_.positions);
   fresh.section_starts = arena_.allocate<int>(sizes_.positions);
+  fresh.bias = RoughBias(sizes_.positions, sizes_.width, arena_);
   return slots_[slot] = std::move(fresh);
 }
 
@@ -92,6 +94,7 @@ void DecoderState::add_view(int slot, int view, const float* memory) {
   const int cells = config_.cells();
   const int first = view * cells;
   allocated(slot).cells = first + cells;
+  slots_[slot].bias.start_report();
   for (int layer = 0; layer < sizes_.layers; ++layer) {
     const LayerCaches& caches = slots_[slot].layers[layer];
     const PackedMatrix& projection = decoder_.layers[layer].cross.memory;
@@ -132,7 +135,7 @@ int DecoderState::note_input(const Row& row) {
 void DecoderState::run_layers(const Section& section) {
   const int count = section.count();
   for (int index = section.layers.begin; count > 0 && index < section.layers.end; ++index) {
-    const Decoder::Layer& layer = decoder_.layers[index];
+    const Decoder::Layer& layer = section.weights[index];
     multiply(layer.self_input, section.residual, count, projected_, layer.self_output);
     attend_to_text(index, section);
     multiply(layer.self_output, attended_, count, update_,
@@ -152,8 +155,23 @@ void DecoderState::run_layers(const Section& section) {
     multiply(layer.ffn_up, section.residual, count, projected_, layer.ffn_down,
              sizes_.ffn_negative_slope);
     multiply(layer.ffn_down, projected_, count, update_,
-             decoder_.layers[(index + 1) % decoder_.layers.size()].self_input);
+             section.weights[(index + 1) % section.weights.size()].self_input);
     add_update(section, layer.ffn_norm);
+  }
+}
+
+void DecoderState::correct_or_compare(const Section& section, bool rough) {
+  for (ptrdiff_t i = 0; i < section.count(); ++i) {
+    const Row& row = section.rows[i];
+    RoughBias& bias = slots_[row.slot].bias;
+    float* state = section.residual + i * sizes_.width;
+    if (rough) {
+      bias.correct(row.position, state);
+    } else if (i + 1 < section.count() && section.rows[i + 1].slot == row.slot) {
+      bias.compare(row.position, state);
+    } else {
+      bias.update();
+    }
   }
 }
 
@@ -176,27 +194,33 @@ std::span<const Prediction> DecoderState::forward(std::span<const Row> rows, Exa
   const size_t attention = config_.attention_size();
 
   // Rows of the findings go first, since those of an impression may attend to them.
-  std::array<bool, kMaxRows> in_findings{};
+  std::array<bool, kLongestPass> in_findings{};
   for (int i = 0; i < count; ++i) in_findings[i] = note_input(rows[i]) == 0;
   const auto split = std::ranges::count(in_findings, true);
-  std::array<Row, kMaxRows> sorted{};
-  std::array<ptrdiff_t, kMaxRows> place{};
+  std::array<Row, kLongestPass> sorted{};
+  std::array<ptrdiff_t, kLongestPass> place{};
   for (ptrdiff_t i = 0, early = 0, late = split; i < count; ++i) {
     place[i] = in_findings[i] ? early++ : late++;
     sorted[place[i]] = rows[i];
     decoder_.embedding.embed(rows[i].token, rows[i].position, residual_ + place[i] * sizes_.width);
   }
 
-  const Section findings{std::span(sorted).first(split), {0, sizes_.layers}, residual_, records_};
+  const bool rough = exact == Exact::kNone && rough_rows() > 0;
+  const auto& weights = rough ? decoder_.rough_layers : decoder_.layers;
+  const Section findings{
+      std::span(sorted).first(split), weights, {0, sizes_.layers}, residual_, records_};
   run_layers(findings);
+  correct_or_compare(findings, rough);
   keep_findings(findings);
   run_layers({std::span(sorted).subspan(split, count - split),
+              weights,
               {sizes_.layers, sizes_.layers + sizes_.impression_layers},
               residual_ + split * sizes_.width,
               records_ + split * attention});
 
-  if (exact == Exact::kLeaders && decoder_.shortlist) {
-    score_leaders(*decoder_.shortlist, count);
+  const bool is_int8 = rough || decoder_.output.precision() == Precision::kInt8;
+  if (exact != Exact::kAll && is_int8 && decoder_.shortlist) {
+    score_leaders(*decoder_.shortlist, count, weights[0].self_input);
   } else {
     multiply(decoder_.output, residual_, count, logits_, decoder_.layers[0].self_input);
   }
@@ -210,10 +234,9 @@ std::span<const Prediction> DecoderState::forward(std::span<const Row> rows, Exa
   return std::span(predictions_).first(rows.size());
 }
 
-void DecoderState::score_leaders(const Shortlist& shortlist, int rows) {
+void DecoderState::score_leaders(const Shortlist& shortlist, int rows, const PackedMatrix& next) {
   const PackedMatrix& exact = decoder_.output;
-  const PackedMatrix& next = decoder_.layers[0].self_input;
-  std::array<Shortlist::Rounding, kMaxRows> roundings{};
+  std::array<Shortlist::Rounding, kLongestPass> roundings{};
   for_each_row(rows, [&](ptrdiff_t row) {
     roundings[row] = shortlist.quantize(residual_ + row * sizes_.width,
                                         bytes_ + row * shortlist.depth(), quantized_scales_[row]);
@@ -224,12 +247,15 @@ void DecoderState::score_leaders(const Shortlist& shortlist, int rows) {
   });
 
   const auto input_of = [&](ptrdiff_t row) {
-    return InputRows{nullptr, 0, 1, quantized_ + row * exact.depth(), quantized_scales_ + row};
+    return InputRows{residual_ + row * sizes_.width, 0, 1, quantized_ + row * exact.depth(),
+                     quantized_scales_ + row};
   };
   const auto logits_of = [&](ptrdiff_t row) { return logits_ + row * sizes_.vocabulary_size; };
   for_each_row(rows, [&](ptrdiff_t row) {
-    quantized_scales_[row] =
-        exact.quantize(residual_ + row * sizes_.width, quantized_ + row * exact.depth());
+    if (exact.precision() == Precision::kInt8) {
+      quantized_scales_[row] =
+          exact.quantize(residual_ + row * sizes_.width, quantized_ + row * exact.depth());
+    }
     shortlist.find_leaders(roundings[row], exact, input_of(row), config_.tokens.end, logits_of(row),
                            leaders_[row]);
   });

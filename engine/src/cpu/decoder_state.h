@@ -7,6 +7,7 @@
 
 #include "cpu/decoder.h"
 #include "cpu/key_value_cache.h"
+#include "cpu/rough_bias.h"
 #include "runtime/backend.h"
 
 namespace ratchet::cpu {
@@ -23,8 +24,12 @@ class DecoderState {
   // As Session's.
   std::span<const Prediction> forward(std::span<const Row> rows, Exact exact);
   void copy_slot(int from, int to, Range positions);
+  int rough_rows() const { return decoder_.rough_layers.empty() ? 0 : kLongestPass; }
 
  private:
+  // By this many rows, the time to read the exact weights no longer shows beside the arithmetic.
+  static constexpr int kLongestPass = 48;
+
   struct LayerCaches {
     KeyValueCache text;
     KeyValueCache cross;  // of the views, or in an impression layer, of the findings
@@ -37,11 +42,13 @@ class DecoderState {
     float* pad_mask = nullptr;      // for each position
     int* section_starts = nullptr;  // for each position: 0, or where its impression began
     int cells = 0;                  // of the views that its study has
+    RoughBias bias;
   };
 
   // The rows of a pass that run the same layers.
   struct Section {
     std::span<const Row> rows;
+    std::span<const Decoder::Layer> weights;  // of all layers, exact or rough
     Range layers;
     float* residual;
     float* records;  // of attention
@@ -72,6 +79,7 @@ class DecoderState {
   void add_update(const Section& section, const ScaleShift& norm);
   int note_input(const Row& row);
   void run_layers(const Section& section);
+  void correct_or_compare(const Section& section, bool rough);
   void keep_findings(const Section& findings);
   void attend_to_text(size_t layer, const Section& section);
   template <typename SourceOf>
@@ -79,7 +87,7 @@ class DecoderState {
                      const PackedMatrix& next, const SourceOf& source_of);
   Source cross_source(int layer, const Section& section, ptrdiff_t row, ptrdiff_t head) const;
   void sum_heads(int rows);
-  void score_leaders(const Shortlist& shortlist, int rows);
+  void score_leaders(const Shortlist& shortlist, int rows, const PackedMatrix& next);
   bool is_masked_query(const Row& row) const;
 
   const Context& context_;
@@ -92,8 +100,8 @@ class DecoderState {
   const ptrdiff_t longest_;  // of anything that is attended to
   Arena arena_{Arena::Pages::kSmall};
   std::array<Slot, kMaxSlots> slots_;
-  std::array<Prediction, kMaxRows> predictions_{};
-  std::array<std::vector<int>, kMaxRows> leaders_;  // panels of the output layer
+  std::array<Prediction, kLongestPass> predictions_{};
+  std::array<std::vector<int>, kLongestPass> leaders_;  // panels of the output layer
 
   // Each holds one row for each token of a pass, or for each cell of an image.
   float* residual_;

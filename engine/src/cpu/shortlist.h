@@ -7,8 +7,9 @@
 
 namespace ratchet::cpu {
 
-// A four-bit copy of the output layer, for greedy decoding in int8. It ranks the vocabulary at half
-// the reading, and only the leaders are then scored in full. Its memory belongs to the arena.
+// A four-bit copy of the output layer, for drafts and for greedy decoding in int8. It ranks the
+// vocabulary with little reading, and only the leaders are then scored in full. Its memory belongs
+// to the arena.
 class Shortlist {
  public:
   // Of one row of inputs.
@@ -32,7 +33,7 @@ class Shortlist {
 
   // Completes one row's rough logits, and lists the panels that are still to be scored in full:
   // those with a token that carries much probability or might be the best, whether or not
-  // `bannable` is banned. `row` is the same input, as `exact` has quantized it.
+  // `bannable` is banned. `row` is the same input, as `exact` takes it.
   void find_leaders(const Rounding& rounding, const PackedMatrix& exact, const InputRows& row,
                     int bannable, float* logits, std::vector<int>& panels) const;
 

@@ -6,16 +6,13 @@
 namespace ratchet::cuda {
 namespace {
 
-// A row that is not running goes through the products with the rest, and must change no cache.
 struct Place {
-  bool running;
   int slot;
   int position;
   const int32_t* tokens;
 
   __device__ Place(const Rows& rows, int row)
-      : running(rows.control->status[row] == gpu::Status::kRunning),
-        slot(rows.control->slot[row]),
+      : slot(rows.control->slot[row]),
         position(rows.control->position[row]),
         tokens(rows.history + slot * rows.positions) {}
 };
@@ -24,8 +21,12 @@ __device__ int section_start(const Rows& rows, int row) {
   return rows.section_starts == nullptr ? 0 : rows.section_starts[row];
 }
 
+__device__ bool is_running(const Rows& rows, int row) {
+  return row < rows.count && rows.control->status[row] == gpu::Status::kRunning;
+}
+
 __device__ bool takes(const Rows& rows, int row) {
-  if (row >= rows.count) return false;
+  if (!is_running(rows, row)) return false;
   return rows.of_impression ? section_start(rows, row) > 0 : section_start(rows, row) == 0;
 }
 
@@ -55,6 +56,7 @@ __device__ int64_t head_start(const KeysValues& cache, int slot, int head) {
 
 template <typename T>
 __device__ void embed(const Embedding& job, int row) {
+  if (!is_running(job.rows, row)) return;  // the whole block does
   const Place place(job.rows, row);
   const T* word =
       static_cast<const T*>(job.table) + int64_t{place.tokens[place.position]} * job.width;
@@ -65,7 +67,7 @@ __device__ void embed(const Embedding& job, int row) {
   }
   if (job.rows.section_starts == nullptr || thread_index() >= kWarpSize) return;
   const int start = find_token(place, job.impression_token);
-  if (thread_index() == 0) job.rows.section_starts[row] = place.running ? start : -1;
+  if (thread_index() == 0) job.rows.section_starts[row] = start;
 }
 
 // One row of a projection's input. Every block normalises it for itself, which saves a launch.
@@ -126,7 +128,6 @@ class InputRow {
 // `index` counts through all heads' keys, and then all heads' values.
 template <typename T>
 __device__ void append(const KeysValues& cache, const Place& place, int index, float value) {
-  if (!place.running) return;
   const int head = index / cache.head_width;
   T* tensor = static_cast<T*>(head < cache.heads ? cache.keys : cache.values);
   tensor[head_start(cache, place.slot, head % cache.heads) +
@@ -135,7 +136,7 @@ __device__ void append(const KeysValues& cache, const Place& place, int index, f
 
 template <typename T>
 __device__ void project(const Projection& job, int panel) {
-  if (!takes_any(job.rows)) return;  // the whole block does
+  if (!takes_any(job.rows)) return;  // the whole block does, before it reads a weight
   const int queries = job.matrix.outputs - 2 * job.cache.heads * job.cache.head_width;
   const auto write = [&](int row, int output, float value) {
     if (!takes(job.rows, row)) return;
@@ -223,8 +224,8 @@ __device__ int end_of_source(const Attention& job, const Place& place, int secti
 template <typename T>
 __device__ void attend(const Attention& job, int row, int head) {
   __shared__ float scores[kMostAttended];
+  if (!takes(job.rows, row)) return;  // the whole block does
   const Place place(job.rows, row);
-  if (!place.running || !takes(job.rows, row)) return;  // the whole block does
   const int width = job.cache.head_width;
   const bool to_text = job.source == Source::kText;
   const int section = section_start(job.rows, row);
@@ -255,7 +256,8 @@ __global__ void __launch_bounds__(kThreads) embed_rows(const Embedding job) {
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads) project_panels(const Projection job) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
+    project_panels(const Projection job) {
   project<T>(job, block_index());
 }
 

@@ -23,9 +23,9 @@ struct Rows {
   const gpu::Control* control;
   const int32_t* history;  // [kMaxSlots, positions]
   int positions;
-  // Where a model has impression layers, each stage takes only the running rows of one section.
-  // For each row, the embedding notes the position at which its section starts, or -1 if it is not
-  // running. Null for other models, whose stages take all rows.
+  // Each stage takes only the running rows, and where a model has impression layers, only those of
+  // one section. For these, the embedding notes the position at which each row's section starts.
+  // Null for other models.
   int32_t* section_starts;
   bool of_impression;
 };

@@ -121,7 +121,7 @@ Encoder::Encoder(const Config& config, const Weights& weights, DeviceWeights& de
 }
 
 void Encoder::write(Program& program, gpu::Network network, const gpu::Buffers& buffers) const {
-  float* input = buffers.input().device();
+  float* input = buffers.input();
   const auto read_memory = [&](int rows) {
     const Activations memory = allocate(program, {rows, 1, config_.decoder.width}, 1);
     program.add(transfer(Transfer::kIn, input, memory));
@@ -141,7 +141,8 @@ void Encoder::write(Program& program, gpu::Network network, const gpu::Buffers& 
   };
   switch (network) {
     case gpu::Network::kEncoder:
-      give_keys_values(view_keys_values_, image_.write(program, input, 1));
+    case gpu::Network::kBatchEncoder:
+      give_keys_values(view_keys_values_, image_.write(program, input, gpu::views_in(network)));
       break;
     case gpu::Network::kFeatures:
       give_features(image_.write(program, input, 1));

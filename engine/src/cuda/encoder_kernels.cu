@@ -72,7 +72,7 @@ class Window {
 // A block for each panel of outputs and each kConvolutionSide pixels. Without the 2, ptxas spills
 // a register to fit more blocks on a multiprocessor.
 template <typename T>
-__global__ void __launch_bounds__(kThreads, 2) convolve(const Convolution job) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<T>) convolve(const Convolution job) {
   using Block = Product<T, kConvolutionSide>;
   const int pixels = job.windows.target_pixels;
   const int panels = (job.matrix.outputs + kConvolutionSide - 1) / kConvolutionSide;

@@ -5,10 +5,16 @@
 #include <mma.h>
 
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/values-inl.h"
 
 namespace ratchet::cuda {
+
+// Blocks of a product that must fit a multiprocessor together. Two would leave the fp32 kernels,
+// whose packs are twice as wide, at the edge of spilling their registers.
+template <typename T>
+inline constexpr int kResidentBlocks = std::is_same_v<T, float> ? 1 : 2;
 
 // One warp's kTile x kTile sums. All matrices are row-major, and the weights' rows are inputs.
 template <typename T>

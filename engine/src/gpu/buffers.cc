@@ -17,14 +17,6 @@ Binding binding(std::string name, const void* address, const char* type,
 
 size_t entries(const Config& config) { return size_t{kMaxSlots} * config.decoder.positions; }
 
-size_t largest_input(const Config& config) {
-  const size_t image = config.encoder.buffers[0].size();
-  if (!config.hierarchy) return image;
-  const size_t memory_rows = std::max(config.cells(), config.memory_tags());
-  return std::max({image, kPatches * config.hierarchy->patches.buffers[0].size(),
-                   memory_rows * config.decoder.width});
-}
-
 size_t most_features(const Config& config) {
   return std::max(config.encoder.output().size(),
                   config.hierarchy ? kPatches * config.hierarchy->patches.output().size() : 0);
@@ -51,23 +43,31 @@ Buffers::Buffers(const Config& config, Precision precision, cudaStream_t stream)
     : config_(config),
       half_(precision == Precision::kFp16),
       stream_(stream),
-      input_(largest_input(config), stream),
+      input_(new_array<float>(input_size(), stream)),
       features_(most_features(config), stream),
       control_(1, stream),
       history_(entries(config), stream),
       picks_(entries(config), stream),
       attention_record_(entries(config) * config.attention_size(), stream),
-      present_(size_t{kMaxSlots} * config.views, stream),
+      present_(new_array<int32_t>(size_t{kMaxSlots} * config.views, stream)),
       text_(new_cache(text_attentions(config.decoder), config.decoder.positions)),
       image_(new_cache(in_each_layer("cross", config.decoder), config.memory_cells())),
       tags_(config.hierarchy
                 ? new_cache(in_each_layer("tags", config.decoder), config.memory_tags())
                 : Cache{}),
-      encoded_(new_array<std::byte>(image_.tensors() * std::max(view_bytes(), tags_.slot_bytes),
-                                    stream)),
+      encoded_(new_array<std::byte>(
+          image_.tensors() * std::max(kEncoderBatch * view_bytes(), tags_.slot_bytes), stream)),
       new_rows_(new_array<std::byte>(text_.tensors() * row_bytes() * kMaxSlots, stream)),
       logits_(new_array<float>(size_t{kMaxSlots} * config.decoder.vocabulary_size, stream)),
       attention_(new_array<float>(kMaxSlots * config.attention_size(), stream)) {}
+
+size_t Buffers::input_size() const {
+  const size_t image = config_.encoder.buffers[0].size();
+  if (!config_.hierarchy) return kEncoderBatch * image;
+  const size_t memory_rows = std::max(config_.cells(), config_.memory_tags());
+  return std::max({image, kPatches * config_.hierarchy->patches.buffers[0].size(),
+                   memory_rows * config_.decoder.width});
+}
 
 size_t Buffers::row_bytes() const {
   return config_.decoder.attention_width() * (half_ ? sizeof(uint16_t) : sizeof(float));
@@ -89,18 +89,18 @@ std::vector<Binding> Buffers::bindings(Network network) const {
   };
   if (network == Network::kView || network == Network::kTags) {
     const int length = network == Network::kView ? config_.cells() : config_.memory_tags();
-    return {binding("memory", input_.device(), "float32", {length, decoder.width}),
+    return {binding("memory", input(), "float32", {length, decoder.width}),
             keys_values("cache", length)};
   }
   const bool of_patches = config_.hierarchy && network == Network::kPatches;
   const EncoderConfig& steps = of_patches ? config_.hierarchy->patches : config_.encoder;
   const int batch = of_patches ? kPatches : 1;
-  return {binding("images", input_.device(), "float32",
-                  {batch, 1, steps.buffers[0].rows, steps.buffers[0].columns}),
-          network == Network::kEncoder
-              ? keys_values("image_cache", config_.cells())
-              : binding("features", features_.device(), "float32",
-                        {batch, steps.output().pixels(), steps.output().channels})};
+  const int views = views_in(network);
+  return {binding("images", input(), "float32",
+                  {batch, views, steps.buffers[0].rows, steps.buffers[0].columns}),
+          config_.hierarchy ? binding("features", features_.device(), "float32",
+                                      {batch, steps.output().pixels(), steps.output().channels})
+                            : keys_values("image_cache", views * config_.cells())};
 }
 
 std::vector<Binding> Buffers::step_bindings(int batch) const {
@@ -151,22 +151,32 @@ Advance Buffers::advance_job() const {
           .half_cache = half_};
 }
 
-void Buffers::store_view(int slot, int view) const {
+void Buffers::store_view(int slot, int view, Network network, int index) const {
   const size_t views = config_.views;
   if (view == 0) clear_cache(text_, slot);
   if (views > 1) {
-    if (view == 0) clear_cache(image_, slot);
-    for (int i = 0; i < config_.views; ++i) present_.host()[slot * views + i] = i <= view ? 1 : 0;
-    present_.upload(slot * views, views);
+    const auto mark = [&](int first, size_t count, bool present) {
+      check(cudaMemsetAsync(present_.get() + slot * views + first, present ? 1 : 0,
+                            count * sizeof(int32_t), stream_),
+            "note a study's views");
+    };
+    if (view == 0) {
+      clear_cache(image_, slot);
+      mark(0, views, false);
+    }
+    mark(view, 1, true);
   }
-  // A head's views lie end to end, so the heads of one view are one run only if there is no other.
-  const size_t runs = views > 1 ? config_.decoder.heads : 1;
+  // On both sides a head's views lie end to end. So the heads of one view are one run only if
+  // there is no other.
+  const size_t encoded = views_in(network);
+  const size_t runs = views > 1 || encoded > 1 ? config_.decoder.heads : 1;
   const size_t run_bytes = view_bytes() / runs;
   std::byte* first = image_.memory.get() + slot * image_.slot_bytes + view * run_bytes;
   for (size_t run = 0; run < runs; ++run) {
     check(cudaMemcpy2DAsync(first + run * views * run_bytes, image_.tensor_bytes,
-                            encoded_.get() + run * run_bytes, view_bytes(), run_bytes,
-                            image_.tensors(), cudaMemcpyDeviceToDevice, stream_),
+                            encoded_.get() + (run * encoded + index) * run_bytes,
+                            encoded * view_bytes(), run_bytes, image_.tensors(),
+                            cudaMemcpyDeviceToDevice, stream_),
           "store an image's keys and values");
   }
 }
@@ -187,7 +197,7 @@ void Buffers::copy_slot(int from, int to, Range positions) const {
   if (positions.begin == 0) {
     copy_cache(image_, from, to);
     if (config_.hierarchy) copy_cache(tags_, from, to);
-    if (config_.views > 1) copy_row(present_.device(), config_.views);
+    if (config_.views > 1) copy_row(present_.get(), config_.views);
   }
   copy_cache(text_, from, to);
   copy_row(history_.device(), config_.decoder.positions);

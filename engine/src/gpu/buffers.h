@@ -35,15 +35,17 @@ class Buffers {
   std::vector<Binding> step_bindings(int batch) const;
   Advance advance_job() const;
 
-  // Moves encoded() into `slot`, which view 0 empties first. The stream must be idle.
-  void store_view(int slot, int view) const;
+  // Moves one of the views that `network` left in encoded() into `slot`, which view 0 empties
+  // first.
+  void store_view(int slot, int view, Network network, int index = 0) const;
   void store_tags(int slot) const;
 
   // As Session::copy_slot.
   void copy_slot(int from, int to, Range positions) const;
 
   // Each Network reads input(), and writes either features() or encoded().
-  const Mirrored<float>& input() const { return input_; }
+  float* input() const { return input_.get(); }
+  size_t input_size() const;
   const Mirrored<float>& features() const { return features_; }
   std::byte* encoded() const { return encoded_.get(); }
 
@@ -51,7 +53,7 @@ class Buffers {
   const Mirrored<int32_t>& history() const { return history_; }
   const Mirrored<Pick>& picks() const { return picks_; }
   const Mirrored<float>& attention_record() const { return attention_record_; }
-  const int32_t* present() const { return present_.device(); }
+  const int32_t* present() const { return present_.get(); }
   // What grows by a row with each token: each layer's self-attention, and then each impression
   // layer's self-attention and its attention to the findings.
   const Cache& text_cache() const { return text_; }
@@ -73,13 +75,13 @@ class Buffers {
   bool half_;
   cudaStream_t stream_;
 
-  Mirrored<float> input_;
+  DeviceArray<float> input_;
   Mirrored<float> features_;
   Mirrored<Control> control_;
   Mirrored<int32_t> history_;
   Mirrored<Pick> picks_;
   Mirrored<float> attention_record_;
-  Mirrored<int32_t> present_;  // [slots, views]: 0 where a study lacks one. Unused for one view.
+  DeviceArray<int32_t> present_;  // [slots, views]: 0 where a study lacks one. Unused for one view.
   Cache text_;
   Cache image_;
   Cache tags_;  // empty without a hierarchy

@@ -1,5 +1,6 @@
 #include "gpu/cuda.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
@@ -93,6 +94,25 @@ void* allocate_pinned(size_t bytes) {
   void* address = nullptr;
   check(cudaMallocHost(&address, bytes), concat("pin ", (bytes >> 20) + 1, " MB of memory"));
   return std::memset(address, 0, bytes);
+}
+
+Staging::Staging(size_t capacity, cudaStream_t stream)
+    : stream_(stream),
+      capacity_(capacity),
+      memory_(static_cast<float*>(allocate_pinned(capacity * sizeof(float)))) {}
+
+void Staging::upload(std::span<const float> values, float* to) {
+  if (used_ + values.size() > capacity_) drain();
+  float* staged = memory_.get() + used_;
+  std::ranges::copy(values, staged);
+  used_ += values.size();
+  check(cudaMemcpyAsync(to, staged, values.size_bytes(), cudaMemcpyHostToDevice, stream_),
+        "copy to the GPU");
+}
+
+void Staging::drain() {
+  check(cudaStreamSynchronize(stream_), "run on the GPU");
+  used_ = 0;
 }
 
 }  // namespace ratchet::gpu

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <type_traits>
 
@@ -90,6 +91,23 @@ class Mirrored {
   cudaStream_t stream_;
   DeviceArray<T> device_;
   PinnedArray<T> host_;
+};
+
+// Pinned memory through which inputs reach the device. The host waits only when it is full.
+class Staging {
+ public:
+  Staging(size_t capacity, cudaStream_t stream);
+
+  // `values` may be changed or freed on return.
+  void upload(std::span<const float> values, float* to);
+  // Waits for the stream, after which all of the memory is free again.
+  void drain();
+
+ private:
+  cudaStream_t stream_;
+  size_t capacity_;
+  size_t used_ = 0;
+  PinnedArray<float> memory_;
 };
 
 }  // namespace ratchet::gpu

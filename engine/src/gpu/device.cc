@@ -16,6 +16,7 @@ DeviceInfo describe_device(int device) {
   check(cudaGetDeviceProperties(&properties, device), "query the GPU");
   DeviceInfo info{.name = properties.name,
                   .architecture = properties.major * 10 + properties.minor,
+                  .multiprocessors = properties.multiProcessorCount,
                   .driver_version = 0,
                   .runtime_version = CUDART_VERSION};
   check(cudaDriverGetVersion(&info.driver_version), "query the driver");

@@ -9,8 +9,9 @@ namespace ratchet::gpu {
 
 struct DeviceInfo {
   std::string name;
-  int architecture;    // 86 for sm_86
-  int driver_version;  // as CUDA counts: 12060 for 12.6
+  int architecture;     // 86 for sm_86
+  int multiprocessors;  // every Orin has one name and architecture, but not one number of these
+  int driver_version;   // as CUDA counts: 12060 for 12.6
   int runtime_version;
 };
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <mutex>
+#include <optional>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -14,12 +17,8 @@
 namespace ratchet::gpu {
 namespace {
 
-// The host learns that the reports have ended one burst late, which is what keeps the device from
-// ever waiting for it. Longer bursts would waste more steps after the end.
-constexpr int kStepsPerBurst = 4;
-
 std::vector<Network> networks_of(const Config& config) {
-  if (!config.hierarchy) return {Network::kEncoder};
+  if (!config.hierarchy) return {Network::kEncoder, Network::kBatchEncoder};
   return {Network::kFeatures, Network::kPatches, Network::kView, Network::kTags};
 }
 
@@ -30,6 +29,7 @@ class Pipeline {
       : config_(config),
         any_rows_(networks.takes_any_rows()),
         buffers_(config, precision, stream()),
+        staging_(kMaxSlots / kEncoderBatch * buffers_.input_size(), stream()),
         logits_(static_cast<float*>(allocate_pinned(kMaxRows * vocabulary() * sizeof(float)))),
         attention_(kMaxRows * config.attention_size()) {
     for (const Network network : networks_of(config)) {
@@ -48,6 +48,22 @@ class Pipeline {
   Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline() { cudaStreamSynchronize(stream()); }
 
+  // The host queues one group of views after another, and waits once, at the end.
+  void encode(std::span<const ViewInput> views) {
+    while (!views.empty()) {
+      const Network network =
+          views.size() >= kEncoderBatch ? Network::kBatchEncoder : Network::kEncoder;
+      const int count = views_in(network);
+      for (int i = 0; i < count; ++i) {
+        staging_.upload(views[i].pixels, buffers_.input() + i * views[i].pixels.size());
+      }
+      encoders_.at(network).launch();
+      for (int i = 0; i < count; ++i) buffers_.store_view(views[i].slot, views[i].view, network, i);
+      views = views.subspan(count);
+    }
+    wait();
+  }
+
   std::span<const float> features(Network network, std::span<const float> pixels) {
     const size_t size = config_.hierarchy && network == Network::kPatches
                             ? kPatches * config_.hierarchy->patches.output().size()
@@ -58,10 +74,9 @@ class Pipeline {
     return {buffers_.features().host(), size};
   }
 
-  void store_view(int slot, int view, Network network, std::span<const float> input) {
-    launch(network, input);
-    buffers_.store_view(slot, view);
-    wait();
+  void store_view(int slot, int view, std::span<const float> memory) {
+    launch(Network::kView, memory);
+    buffers_.store_view(slot, view, Network::kView);
   }
 
   void store_tags(int slot, std::span<const float> memory) {
@@ -109,17 +124,25 @@ class Pipeline {
   }
 
   bool takes_any_rows() const { return any_rows_; }
-  bool replays_steps() const { return std::ranges::all_of(steps_, &Replay::is_captured); }
+
+  // Why a network is not replayed from a graph, if one is not.
+  std::optional<std::string> capture_failure() const {
+    for (const Replay& step : steps_) {
+      if (step.capture_failure()) return step.capture_failure();
+    }
+    for (const auto& [network, encoder] : encoders_) {
+      if (encoder.capture_failure()) return encoder.capture_failure();
+    }
+    return std::nullopt;
+  }
 
  private:
   cudaStream_t stream() const { return stream_.get(); }
-  void wait() const { check(cudaStreamSynchronize(stream()), "run on the GPU"); }
+  void wait() { staging_.drain(); }
   size_t vocabulary() const { return config_.decoder.vocabulary_size; }
 
   void launch(Network network, std::span<const float> input) {
-    wait();  // a call that failed may have left copies under way
-    std::ranges::copy(input, buffers_.input().host());
-    buffers_.input().upload(0, input.size());
+    staging_.upload(input, buffers_.input());
     encoders_.at(network).launch();
   }
 
@@ -193,17 +216,16 @@ class Pipeline {
     return steps_[std::ranges::upper_bound(kStepBatchSizes, last) - kStepBatchSizes.begin()];
   }
 
-  // Launches up to `steps` steps, and returns how many.
+  // Launches up to `steps` steps, and returns how many. The host stays one step ahead, so that the
+  // device never waits for it. One step therefore follows the end, with no row running.
   int run(const Replay& step, int steps) {
-    int launched = 0;
-    for (int burst = 0; launched < steps; ++burst) {
-      // With the last burst still queued, look at how the one before it ended.
-      const Lookout& lookout = lookouts_[burst % 2];
-      if (burst >= 2 && lookout.saw_all_stop()) break;
-      for (int i = 0; i < kStepsPerBurst && launched < steps; ++i, ++launched) step.launch();
+    for (int launched = 0; launched < steps; ++launched) {
+      const Lookout& lookout = lookouts_[launched % 2];
+      if (launched >= 2 && lookout.saw_all_stop()) return launched;
+      step.launch();
       lookout.post(buffers_.control().device(), stream());
     }
-    return launched;
+    return steps;
   }
 
   void download_records(const Row& first, size_t count) const {
@@ -254,6 +276,7 @@ class Pipeline {
   bool any_rows_;
   Stream stream_ = new_stream();
   Buffers buffers_;
+  Staging staging_;
   std::map<Network, Replay> encoders_;
   std::vector<Replay> steps_;  // as kStepBatchSizes
   std::array<Lookout, 2> lookouts_;
@@ -300,9 +323,9 @@ class GpuSession final : public Session {
       : pipeline_(networks.device(),
                   [&] { return std::make_unique<Pipeline>(config, precision, *networks); }) {}
 
-  void encode(int slot, int view, std::span<const float> pixels) override {
+  void encode(std::span<const ViewInput> views) override {
     const DeviceScope scope(pipeline_.device());
-    pipeline_->store_view(slot, view, Network::kEncoder, pixels);
+    pipeline_->encode(views);
   }
 
   std::span<const float> features(std::span<const float> pixels) override {
@@ -317,7 +340,7 @@ class GpuSession final : public Session {
 
   void store_view(int slot, int view, std::span<const float> memory) override {
     const DeviceScope scope(pipeline_.device());
-    pipeline_->store_view(slot, view, Network::kView, memory);
+    pipeline_->store_view(slot, view, memory);
   }
 
   void store_tags(int slot, std::span<const float> memory) override {
@@ -345,9 +368,7 @@ class GpuSession final : public Session {
     return true;
   }
 
-  std::string execution() const override {
-    return pipeline_->replays_steps() ? "CUDA graphs" : "plain enqueues";
-  }
+  std::optional<std::string> capture_failure() const { return pipeline_->capture_failure(); }
 
  private:
   OnDevice<Pipeline> pipeline_;
@@ -360,7 +381,10 @@ class GpuBackend final : public Backend {
       : config_(std::move(config)), precision_(precision), networks_(device, load) {}
 
   std::unique_ptr<Session> new_session() const override {
-    return std::make_unique<GpuSession>(config_, precision_, networks_);
+    auto session = std::make_unique<GpuSession>(config_, precision_, networks_);
+    const std::scoped_lock lock(mutex_);
+    if (!capture_failure_) capture_failure_ = session->capture_failure();
+    return session;
   }
 
   // Enough for one request to compute while another is on the host.
@@ -369,10 +393,19 @@ class GpuBackend final : public Backend {
   // A session captures graphs, which collides with a device-wide wait in any other thread.
   int sessions_at_load() const override { return concurrency(); }
 
+  const char* execution() const override { return slowdown() ? "plain enqueues" : "CUDA graphs"; }
+
+  std::optional<std::string> slowdown() const override {
+    const std::scoped_lock lock(mutex_);
+    return capture_failure_;
+  }
+
  private:
   Config config_;
   Precision precision_;
   OnDevice<Networks> networks_;
+  mutable std::mutex mutex_;
+  mutable std::optional<std::string> capture_failure_;  // the first, of any session
 };
 
 }  // namespace

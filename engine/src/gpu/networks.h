@@ -12,18 +12,27 @@
 
 namespace ratchet::gpu {
 
-// The networks that run before a report's first token. RATCHET has the encoder, and a hierarchical
-// model the other four.
+// The networks that run before a report's first token. RATCHET has the two encoders, and a
+// hierarchical model the other four.
 enum class Network : uint8_t {
-  kEncoder,   // from a view's pixels to its keys and values
-  kFeatures,  // from a view's pixels to its features
-  kPatches,   // from a view's patches to their embeddings
-  kView,      // from a view's memory to its keys and values
-  kTags,      // from the tags' memory to their keys and values
+  kEncoder,       // from a view's pixels to its keys and values
+  kBatchEncoder,  // the same for kEncoderBatch views, of any studies
+  kFeatures,      // from a view's pixels to its features
+  kPatches,       // from a view's patches to their embeddings
+  kView,          // from a view's memory to its keys and values
+  kTags,          // from the tags' memory to their keys and values
 };
 
+// Few enough for one study's views, or a small batch, to fill it.
+inline constexpr int kEncoderBatch = 4;
+
 inline const char* name_of(Network network) {
-  return std::array{"encoder", "features", "patches", "view", "tags"}[static_cast<size_t>(network)];
+  constexpr std::array kNames = {"encoder", "batch-encoder", "features", "patches", "view", "tags"};
+  return kNames[static_cast<size_t>(network)];
+}
+
+inline int views_in(Network network) {
+  return network == Network::kBatchEncoder ? kEncoderBatch : 1;
 }
 
 // Shapes are static, so there is one step network for each of these batch sizes.

@@ -9,30 +9,29 @@ namespace {
 
 using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
-// Null if the work was refused or did something that cannot be captured.
-Graph record(cudaStream_t stream, const std::function<bool()>& enqueue) {
+// Unlike check(), gives no advice: the work can still run without a graph.
+void require(cudaError_t status) {
+  if (status != cudaSuccess) fail<BackendError>(cudaGetErrorString(status));
+}
+
+Graph record(cudaStream_t stream, const std::function<void()>& enqueue) {
   // Thread-local mode leaves other threads free to allocate meanwhile.
-  if (cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal) != cudaSuccess) return {};
-  const auto end = [stream] {
-    cudaGraph_t graph = nullptr;
-    return Graph(cudaStreamEndCapture(stream, &graph) == cudaSuccess ? graph : nullptr);
-  };
+  require(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  cudaGraph_t graph = nullptr;
   try {
-    const bool accepted = enqueue();
-    Graph graph = end();
-    return accepted ? std::move(graph) : nullptr;
-  } catch (const BackendError&) {
-    end();
-    return {};
+    enqueue();
   } catch (...) {
-    end();
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
     throw;
   }
+  require(cudaStreamEndCapture(stream, &graph));
+  return Graph(graph);
 }
 
 size_t count_nodes(const Graph& graph) {
   size_t nodes = 0;
-  return graph && cudaGraphGetNodes(graph.get(), nullptr, &nodes) == cudaSuccess ? nodes : 0;
+  require(cudaGraphGetNodes(graph.get(), nullptr, &nodes));
+  return nodes;
 }
 
 }  // namespace
@@ -46,22 +45,28 @@ Replay::Replay(std::string name, std::unique_ptr<BoundNetwork> network,
   // The first run loads kernels and allocates, neither of which can be captured.
   enqueue_plainly();
   check(cudaStreamSynchronize(stream), concat("run the ", name_, " network"));
-  if (network_->can_capture(reinterpret_cast<uintptr_t>(stream))) graph_ = capture();
-  cudaGetLastError();  // a failed capture is no error
+  try {
+    graph_ = capture();
+  } catch (const BackendError& error) {
+    cudaGetLastError();  // clears it
+    capture_failure_ = concat("the ", name_, " network has no CUDA graph (", error.what(),
+                              "), so its kernels are launched one by one.");
+  }
 }
 
 Replay::GraphExec Replay::capture() const {
-  const auto own_work = [this] {
-    afterwards_();
-    return true;
-  };
+  const auto stream = reinterpret_cast<uintptr_t>(stream_);
+  if (!network_->can_capture(stream)) fail<BackendError>("it says that it cannot be captured");
   const Graph graph = record(stream_, [&] {
-    return network_->enqueue(reinterpret_cast<uintptr_t>(stream_)) && own_work();
+    if (!network_->enqueue(stream)) fail<BackendError>("it refused to be captured");
+    afterwards_();
   });
   // A network can claim success and record nothing. Replaying that would repeat stale results.
-  if (count_nodes(graph) <= count_nodes(record(stream_, own_work))) return {};
+  if (count_nodes(graph) <= count_nodes(record(stream_, afterwards_))) {
+    fail<BackendError>("it recorded nothing");
+  }
   cudaGraphExec_t executable = nullptr;
-  if (cudaGraphInstantiateWithFlags(&executable, graph.get(), 0) != cudaSuccess) return {};
+  require(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0));
   return GraphExec(executable);
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "gpu/cuda.h"
@@ -17,20 +18,21 @@ class Replay {
   Replay(std::string name, std::unique_ptr<BoundNetwork> network, std::function<void()> afterwards,
          cudaStream_t stream);
 
-  bool is_captured() const { return graph_ != nullptr; }
+  const std::optional<std::string>& capture_failure() const { return capture_failure_; }
   void launch() const;
 
  private:
   using GraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
   void enqueue_plainly() const;
-  GraphExec capture() const;
+  GraphExec capture() const;  // throws BackendError
 
   std::string name_;
   std::unique_ptr<BoundNetwork> network_;
   std::function<void()> afterwards_;
   cudaStream_t stream_;
   GraphExec graph_;
+  std::optional<std::string> capture_failure_;
 };
 
 }  // namespace ratchet::gpu

@@ -26,14 +26,13 @@ StudyReader::StudyReader(const Config& config, const HierarchyConfig& hierarchy,
       among_tags_(materials_, weights.tag_encoder.attention, config.decoder),
       tag_ffn_(materials_, weights.tag_encoder.ffn, config.decoder) {}
 
-Assessment StudyReader::read(Session& session, int slot,
-                             std::span<const std::span<const float>> views) const {
+Assessment StudyReader::read(Session& session, std::span<const ViewInput> views) const {
   Assessment assessment;
   std::vector<Rows> features;
-  for (const std::span<const float> pixels : views) {
-    features.push_back(as_rows(session.features(pixels), config_.encoder.output().channels));
+  for (const ViewInput& view : views) {
+    features.push_back(as_rows(session.features(view.pixels), config_.encoder.output().channels));
     require_finite(features.back().values(), "CRFENet");
-    const auto patches = cut_patches(pixels, hierarchy_, config_.preprocessing.columns);
+    const auto patches = cut_patches(view.pixels, hierarchy_, config_.preprocessing.columns);
     const auto [probability, map] = abnormality_.judge(
         as_rows(session.embed_patches(patches), hierarchy_.patches.output().channels));
     assessment.abnormality += probability;
@@ -44,6 +43,7 @@ Assessment StudyReader::read(Session& session, int slot,
     assessment.tags = rank_tags(features);
   }
 
+  const int slot = views.front().slot;
   const std::vector<Rows> memories = encode_views(features);
   for (int view = 0; view < std::ssize(memories); ++view) {
     session.store_view(slot, view, memories[view].values());

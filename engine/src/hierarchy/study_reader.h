@@ -20,8 +20,8 @@ class StudyReader {
 
   const LungFinder& lungs() const { return lungs_; }
 
-  // As Session::encode for each view, given as the network's input.
-  Assessment read(Session& session, int slot, std::span<const std::span<const float>> views) const;
+  // As Session::encode, for the views of one study.
+  Assessment read(Session& session, std::span<const ViewInput> views) const;
 
  private:
   std::vector<RankedTag> rank_tags(std::span<const Rows> features) const;

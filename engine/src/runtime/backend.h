@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -14,7 +15,7 @@
 namespace ratchet {
 
 inline constexpr int kMaxSlots = 16;  // studies in one session
-inline constexpr int kMaxRows = 16;   // tokens in one pass
+inline constexpr int kMaxRows = 16;   // tokens in one pass, unless rough_rows() is more
 
 // One input token of a pass. It attends to its slot's views and to positions [0, position], and
 // replaces whatever the slot held at `position`. Rows of one slot come in rising position.
@@ -26,11 +27,21 @@ struct Row {
   int slot;
   int position;
   int token;
+
+  bool operator==(const Row&) const = default;
+};
+
+// One image of a study. View 0 starts the study in its slot, and any others follow in order.
+struct ViewInput {
+  int slot;
+  int view;
+  std::span<const float> pixels;
 };
 
 // Which logits a pass must get exactly. Greedy decoding needs only the leaders: the best, the best
 // without the end token, and those that weigh in the softmax. The others may then be rough.
-enum class Exact : uint8_t { kAll, kLeaders };
+// A draft needs none, and its pass may read rough weights, and leave rough keys and values.
+enum class Exact : uint8_t { kAll, kLeaders, kNone };
 
 // The state of one request: activations, and a key/value cache for each slot. One thread at a time
 // may use it, and it must not outlive its back end.
@@ -41,9 +52,9 @@ class Session {
   Session& operator=(const Session&) = delete;
   virtual ~Session() = default;
 
-  // Runs the image network, and projects its output to the slot's cross-attention keys and values.
-  // View 0 starts a study in the slot. Any others follow in order, before its first pass.
-  virtual void encode(int slot, int view, std::span<const float> pixels) = 0;
+  // Runs the image network on each view, and projects its output to the slot's cross-attention keys
+  // and values. A study needs all of its views before its first pass.
+  virtual void encode(std::span<const ViewInput> views) = 0;
 
   // A hierarchical model has these four in place of encode(), and hierarchy/ does the work between
   // them. A result is valid until the session's next call.
@@ -66,15 +77,15 @@ class Session {
   // The number of rows up to which a pass is cheap enough to fill with drafts.
   virtual int cheap_rows() const = 0;
 
+  // The number of rows up to which a pass checks what rough weights drafted, or 0 without those.
+  virtual int rough_rows() const { return 0; }
+
   // Extends each unfinished sequence greedily by up to `steps` tokens, without coming back to the
   // host in between. Returns false, having done nothing, where there is no such loop.
   virtual bool decode_on_device(std::span<Sequence> /*sequences*/,
                                 const GenerateOptions& /*options*/, int /*steps*/) {
     return false;
   }
-
-  // How it runs, in a few words for a bug report.
-  virtual std::string execution() const = 0;
 };
 
 // Immutable weights, laid out for one kind of hardware. Safe to share between threads.
@@ -92,6 +103,12 @@ class Backend {
 
   // How many sessions to make at load rather than during a request.
   virtual int sessions_at_load() const { return 1; }
+
+  // How it runs, in a few words for a bug report. The text lives as long as the back end.
+  virtual const char* execution() const = 0;
+
+  // Why one of its sessions runs more slowly than it should, if one does.
+  virtual std::optional<std::string> slowdown() const { return std::nullopt; }
 };
 
 }  // namespace ratchet

@@ -38,7 +38,7 @@ Generation::Generation(const Model& model, std::vector<PreparedStudy> studies,
   }
   if (options_.beam_size > 1) return;  // the beams need the slots, so studies take turns
   try {
-    for (size_t study = 0; study < studies_.size(); ++study) encode(study, static_cast<int>(study));
+    encode({0, static_cast<int>(studies_.size())});
   } catch (const ModelError& error) {
     fail<ModelError>(model_.path().string(), ": ", error.what());
   }
@@ -71,17 +71,22 @@ std::vector<Report> Generation::finish() {
   return reports;
 }
 
-void Generation::encode(size_t study, int slot) {
+void Generation::encode(Range studies) {
   Stopwatch stopwatch;
-  sequences_[study].slot = slot;
-  sequences_[study].assessment = model_.encode(*session_, slot, studies_[study]);
-  timings_[study].encode = stopwatch.lap();
+  auto assessments =
+      model_.encode(*session_, std::span(studies_).subspan(studies.begin, studies.size()));
+  const double each_ms = stopwatch.lap() / studies.size();
+  for (int slot = 0; slot < studies.size(); ++slot) {
+    sequences_[studies.begin + slot].slot = slot;
+    sequences_[studies.begin + slot].assessment = std::move(assessments[slot]);
+    timings_[studies.begin + slot].encode = each_ms;
+  }
 }
 
 void Generation::search_beams() {
-  for (size_t study = 0; study < studies_.size(); ++study) {
+  for (int study = 0; study < std::ssize(studies_); ++study) {
     Sequence& sequence = sequences_[study];
-    encode(study, 0);
+    encode({study, study + 1});
     Stopwatch stopwatch;
     while (sequence.tokens.size() < options_.prefix.size()) loop_->run({&sequence, 1}, 1);
     if (!sequence.stop) search_beam(*session_, model_.config(), options_, sequence);

@@ -27,7 +27,7 @@ class Generation {
   std::vector<Report> finish();
 
  private:
-  void encode(size_t study, int slot);
+  void encode(Range studies);
   void advance(int passes);
   void search_beams();
 

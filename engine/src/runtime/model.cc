@@ -56,9 +56,8 @@ Model::Model(const ModelFile& file, const LoadOptions& options)
       backend_(options.accelerator ? options.accelerator->make_backend(file, config_, precision_)
                                    : cpu::make_backend(file, config_,
                                                        {precision_, cpu::select_kernels(), threads_,
-                                                        folds_attention_})),
-      sessions_([this] { return std::make_unique<SessionPool>(*backend_); }),
-      execution_(sessions().acquire(SessionPool::Admission::kImmediate)->execution()) {
+                                                        folds_attention_, true})),
+      sessions_([this] { return std::make_unique<SessionPool>(*backend_); }) {
   if (!options.accelerator) return;
   const Agreement agreement =
       compare_with(*cpu::make_backend(file, config_, {precision_, cpu::select_kernels(), threads_}),
@@ -95,14 +94,19 @@ PreparedStudy Model::prepare(std::span<const View> views) const {
   }
 }
 
-std::optional<Assessment> Model::encode(Session& session, int slot,
-                                        const PreparedStudy& study) const {
-  std::vector<std::span<const float>> views;
-  views.reserve(study.views.size());
-  for (const ChosenView& view : study.views) views.emplace_back(view.input.pixels);
-  if (reader_) return reader_->read(session, slot, views);
-  for (int view = 0; view < std::ssize(views); ++view) session.encode(slot, view, views[view]);
-  return std::nullopt;
+std::vector<std::optional<Assessment>> Model::encode(Session& session,
+                                                     std::span<const PreparedStudy> studies) const {
+  std::vector<std::optional<Assessment>> assessments(studies.size());
+  std::vector<ViewInput> views;
+  for (int slot = 0; slot < std::ssize(studies); ++slot) {
+    const size_t first = views.size();
+    for (int view = 0; view < std::ssize(studies[slot].views); ++view) {
+      views.push_back({slot, view, studies[slot].views[view].input.pixels});
+    }
+    if (reader_) assessments[slot] = reader_->read(session, std::span(views).subspan(first));
+  }
+  if (!reader_) session.encode(views);
+  return assessments;
 }
 
 std::vector<float> Model::logits(const PreparedStudy& study, std::span<const int> tokens) const {
@@ -114,7 +118,7 @@ std::vector<float> Model::logits(const PreparedStudy& study, std::span<const int
   vocabulary_.check_ids(tokens);
 
   const SessionPool::Lease session = sessions().acquire(SessionPool::Admission::kWaitForTurn);
-  encode(*session, 0, study);
+  encode(*session, {&study, 1});
   std::vector<float> logits;
   std::vector<Row> rows;
   for (int position = 0; position < std::ssize(tokens); ++position) {

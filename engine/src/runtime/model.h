@@ -51,14 +51,17 @@ class Model {
   const std::string& card() const { return card_; }
   const std::string& checksum() const { return checksum_; }
   Precision precision() const { return precision_; }
-  const std::string& execution() const { return execution_; }
+  const char* execution() const { return backend_->execution(); }
+  std::optional<std::string> slowdown() const { return backend_->slowdown(); }
   int threads() const { return threads_; }
 
   // Chooses, checks and preprocesses the views to read. The images are not needed afterwards.
   PreparedStudy prepare(std::span<const View> views) const;
 
-  // Readies a slot for the study's first token. Only a hierarchical model assesses it on the way.
-  std::optional<Assessment> encode(Session& session, int slot, const PreparedStudy& study) const;
+  // Readies a slot for each study's first token, from slot 0 on. Only a hierarchical model assesses
+  // the studies on the way.
+  std::vector<std::optional<Assessment>> encode(Session& session,
+                                                std::span<const PreparedStudy> studies) const;
 
   // The raw logits after each of `tokens`, as [tokens, vocabulary]. Include the start token.
   std::vector<float> logits(const PreparedStudy& study, std::span<const int> tokens) const;
@@ -86,7 +89,6 @@ class Model {
   std::unique_ptr<hierarchy::StudyReader> reader_;  // only a hierarchical model has one
   std::unique_ptr<Backend> backend_;
   PerProcess<SessionPool> sessions_;
-  std::string execution_;
   guard::Network guard_;
 };
 

@@ -15,6 +15,13 @@ int Prediction::best_except(int banned) const {
   return best;
 }
 
+bool Prediction::has_rival(int token, float margin) const {
+  const float own = logits[token];
+  int near = 0;  // without a branch, so that the loop vectorises
+  for (const float logit : logits) near += static_cast<int>(std::abs(logit - own) < margin);
+  return near > 1;
+}
+
 void Prediction::require_finite(int position) const {
   if (!std::isfinite(summary.log_normalizer)) {
     fail<ModelError>("the network overflowed at token ", position + 1,

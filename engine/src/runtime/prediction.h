@@ -25,6 +25,9 @@ struct Prediction {
   // The first of the largest logits, other than `banned`'s.
   int best_except(int banned) const;
 
+  // Whether another token's logit lies within `margin` of this one's.
+  bool has_rival(int token, float margin) const;
+
   // Throws ModelError if the network overflowed.
   void require_finite(int position) const;
 };

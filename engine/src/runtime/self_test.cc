@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <numbers>
 #include <numeric>
 #include <vector>
@@ -88,16 +89,48 @@ void compare_image_networks(Session& tested, Session& reference, const Config& c
              hierarchy::cut_patches(image, hierarchy, config.preprocessing.columns));
 }
 
-void start_study(Session& session, int slot, int views, const Config& config, int variation) {
-  for (int view = 0; view < views; ++view) {
-    if (config.hierarchy) {
-      session.store_view(slot, view, probe_memory(config.cells(), config, variation + view));
-    } else {
-      session.encode(slot, view, probe_image(config.preprocessing, variation + view));
+struct ProbeStudy {
+  int slot;
+  int views;
+  int variation;
+
+  ProbeStudy twin() const { return {twin_of(slot), views, variation}; }
+};
+
+void store_memories(Session& session, const ProbeStudy& study, const Config& config) {
+  for (int view = 0; view < study.views; ++view) {
+    session.store_view(study.slot, view,
+                       probe_memory(config.cells(), config, study.variation + view));
+  }
+  session.store_tags(study.slot, probe_memory(config.memory_tags(), config, -1 - study.variation));
+}
+
+void start_studies(Session& session, std::span<const ProbeStudy> studies, const Config& config) {
+  if (config.hierarchy) {
+    for (const ProbeStudy& study : studies) store_memories(session, study, config);
+    return;
+  }
+  std::deque<std::vector<float>> images;
+  std::vector<ViewInput> views;
+  for (const auto& [slot, count, variation] : studies) {
+    for (int view = 0; view < count; ++view) {
+      views.push_back(
+          {slot, view, images.emplace_back(probe_image(config.preprocessing, variation + view))});
     }
   }
-  if (config.hierarchy)
-    session.store_tags(slot, probe_memory(config.memory_tags(), config, -1 - variation));
+  session.encode(views);
+}
+
+// A lone study's twin is a copy, as a beam is. Those of a batch are encoded along with it, which
+// makes enough views for a back end that encodes several at once.
+void start_with_twins(Session& tested, Session& reference, std::vector<ProbeStudy> studies,
+                      const Config& config) {
+  std::vector<ProbeStudy> twins(studies.size());
+  std::ranges::transform(studies, twins.rbegin(), &ProbeStudy::twin);
+  start_studies(reference, twins, config);
+  if (twins.size() > 1) studies.insert(studies.end(), twins.begin(), twins.end());
+  start_studies(tested, studies, config);
+  if (twins.size() == 1) tested.copy_slot(studies[0].slot, twins[0].slot, {0, 0});
 }
 
 // The first `given` tokens were not the model's choice.
@@ -170,13 +203,13 @@ Agreement measure_agreement(Session& tested, Session& reference, const Config& c
     options.prefix = prefix;
     for (const std::vector<int>& batch : probe_batches(config.views)) {
       std::vector<Sequence> sequences(batch.size());
+      std::vector<ProbeStudy> studies;
       for (int slot = 0; slot < std::ssize(batch); ++slot) {
         sequences[slot].slot = slot;
-        start_study(tested, slot, batch[slot], config, variation);
-        start_study(reference, twin_of(slot), batch[slot], config, variation);
-        tested.copy_slot(slot, twin_of(slot), {0, 0});
+        studies.push_back({slot, batch[slot], variation});
         variation += batch[slot];
       }
+      start_with_twins(tested, reference, std::move(studies), config);
       TokenLoop(tested, config, DraftTable(), options).run(sequences, length);
       for (const Sequence& sequence : sequences) {
         if (std::ssize(sequence.tokens) != length) raise_to(agreement.logit_error, NAN);

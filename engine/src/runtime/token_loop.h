@@ -1,12 +1,10 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "runtime/backend.h"
-#include "runtime/sampler.h"
-#include "text/draft_table.h"
+#include "runtime/drafter.h"
 
 namespace ratchet {
 
@@ -16,26 +14,26 @@ namespace ratchet {
 class TokenLoop {
  public:
   // Every argument must outlive the loop.
-  TokenLoop(Session& session, const Config& config, const DraftTable& drafts,
+  TokenLoop(Session& session, const Config& config, const DraftTable& table,
             const GenerateOptions& options);
 
-  // Extends the unfinished sequences by up to `passes` passes over the weights.
+  // Extends the unfinished sequences by up to `passes` passes over the exact weights.
   void run(std::span<Sequence> sequences, int passes);
 
  private:
   bool in_prefix(const Sequence& sequence) const;
-  void add_rows(const Sequence& sequence, int sequences_in_pass);
-  void draft_onto_history(size_t longest);
-  int choose(const Sequence& sequence, const Prediction& prediction);
+  void draft(std::span<const Sequence> sequences);
+  void check_drafts(std::span<Sequence> sequences, Exact exact);
   void extend(Sequence& sequence, const Prediction& prediction);
 
   Session& session_;
   const Config& config_;
-  const DraftTable& drafts_;
+  const DraftTable& table_;
   const GenerateOptions& options_;
-  std::optional<Sampler> sampler_;
+  Chooser chooser_;
+  Drafter drafter_;
+  std::vector<Draft> drafts_;  // one for each unfinished sequence
   std::vector<Row> rows_;
-  std::vector<int> history_;  // one sequence's inputs by position, expected ones included
 };
 
 }  // namespace ratchet
