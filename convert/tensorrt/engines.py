@@ -20,8 +20,9 @@ from .library import Library, Progress
 
 _log = logging.getLogger(__name__)
 _MANIFEST = "manifest.json"
+_GB10 = 121
 _STEPS = {f"step-{batch}": batch for batch in _engine.STEP_BATCH_SIZES}
-NETWORKS = ("encoder", *_STEPS)
+NETWORKS = ("encoder", "batch-encoder", *_STEPS)
 HIERARCHICAL_NETWORKS = ("features", "patches", "view", "tags", *_STEPS)
 
 
@@ -45,7 +46,7 @@ class Fingerprint:
             model=_digest(model.read_bytes()),
             precision=precision,
             graph_version=GRAPH_VERSION,
-            library=f"{library.name} {library.version}",
+            library=library.identity,
             platform=f"{platform.system()} {platform.machine()}",
             architecture=architecture,
             gpu="" if library.is_rtx else gpu,  # RTX tunes for the card when it loads an engine
@@ -56,7 +57,7 @@ class Fingerprint:
 
 
 def graphs_of(model: Path, precision: str) -> dict[str, bytes]:
-    """Each network that the runtime needs, by name. It reads one view at a time."""
+    """Each network that the runtime needs, by name."""
     stored = StoredModel.read(model, narrowed_to=precision)
     if stored.is_hierarchical:
         tags = stored.config["tagger"]["top"]
@@ -69,7 +70,10 @@ def graphs_of(model: Path, precision: str) -> dict[str, bytes]:
             "tags": cache_graph(stored, precision, source="tags", length=tags),
         }
     else:
-        graphs = {"encoder": encoder_graph(stored, precision)}
+        graphs = {
+            "encoder": encoder_graph(stored, precision),
+            "batch-encoder": encoder_graph(stored, precision, views=_engine.ENCODER_BATCH),
+        }
     serialized = {name: graph.SerializeToString() for name, graph in graphs.items()}
     return serialized | {
         name: step_graph(stored, precision, batch=batch).SerializeToString()
@@ -87,6 +91,11 @@ def build_engines(
 ) -> dict[str, bytes]:
     if library.is_rtx and (fingerprint.architecture, fingerprint.precision) == (75, "fp32"):
         raise BackendError("tensorrt_rtx has no fp32 for sm_75. Use fp16, or install tensorrt.")
+    if fingerprint.architecture == _GB10 and platform.machine() != "aarch64":
+        raise BackendError(
+            f"sm_{_GB10} is found only in Arm machines, and engines run only on the kind of "
+            f"processor that built them. Build on an Arm machine, not on {platform.machine()}."
+        )
     engines: dict[str, bytes] = {}
     for name, graph in graphs.items():
         _log.info("Building the %s engine (%d of %d).", name, len(engines) + 1, len(graphs))

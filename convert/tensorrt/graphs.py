@@ -1,7 +1,10 @@
 """The image networks and one decoder step as ONNX graphs, with static shapes and explicit types.
 
 In fp16, the weights, the caches and the image networks are fp16. The decoder's residual stream,
-its sums, softmax and LayerNorm are fp32. docs/tensorrt.md lists the inputs and outputs.
+its sums, softmax, LayerNorm and logits are fp32. A value beyond fp16's range must reach the logits
+as an infinity or a NaN, so the operations that could drop one are written not to.
+
+docs/tensorrt.md lists the inputs and outputs.
 """
 
 from __future__ import annotations
@@ -18,9 +21,12 @@ from ..model_file import StoredModel
 from .onnx_builder import GraphBuilder
 
 # Raise this with any change to the graphs, so that cached engines are built again.
-GRAPH_VERSION = 1
+GRAPH_VERSION = 2
 PRECISIONS = {"fp16": np.float16, "fp32": np.float32}
 _MASKED_SCORE = -1e9
+# The least that fp16 holds. As a factor it keeps an overflow and all but erases anything else, and
+# unlike a zero it is not optimised away.
+_TRACE = 2.0**-24
 
 
 def encoder_graph(
@@ -109,7 +115,7 @@ def step_graph(
         attention = graph.op("Concat", *parts, axis=1)
         attention_shape = [batch, sizes["heads"] * (sources[0].length + findings.length)]
 
-    logits = graph.linear(x, "decoder.output")
+    logits = graph.linear(x, "decoder.output", rounded=False)
     graph.output("logits", logits, np.float32, [batch, sizes["vocabulary_size"]])
     graph.output("attention", attention, np.float32, attention_shape)
     rows_shape = [batch, 2 * len(new_rows), sizes["heads"], sizes["head_width"]]
@@ -129,20 +135,37 @@ class _Graph(GraphBuilder):
     def widen(self, value: str) -> str:
         return value if self.dtype is np.float32 else self.cast(value, np.float32)
 
-    def multiply(self, left: str, right: str) -> str:
+    def multiply(self, left: str, right: str, rounded: bool = True) -> str:
         """Takes narrow factors, and returns fp32.
 
         Casts before and after a product are how a typed network asks for fp32 sums. TensorRT fuses
-        all three into one fp16 kernel; without the last, it stores the weights as fp32.
+        all three into one fp16 kernel. Where the result is not `rounded` by the last, it stores the
+        weights as fp32.
         """
-        return self.widen(self.narrow(self.op("MatMul", self.widen(left), self.widen(right))))
+        product = self.op("MatMul", self.widen(left), self.widen(right))
+        return self.widen(self.narrow(product)) if rounded else product
 
-    def linear(self, x: str, *names: str) -> str:
+    def linear(self, x: str, *names: str, rounded: bool = True) -> str:
         """The outputs of several layers side by side. Takes and returns fp32."""
         weight = np.concatenate([self.tensors[name] for name in names]).T
         bias = np.concatenate([self.tensors[f"{name}.bias"] for name in names])
-        product = self.multiply(self.narrow(x), self.constant(weight, self.dtype))
+        product = self.multiply(self.narrow(x), self.constant(weight, self.dtype), rounded)
         return self.op("Add", product, self.constant(bias[None], np.float32))
+
+    def relu(self, x: str, negative_slope: float = 0) -> str:
+        slope = negative_slope or (_TRACE if self.dtype is np.float16 else 0)
+        return self.op("LeakyRelu", x, alpha=slope) if slope else self.op("Relu", x)
+
+    def trace_of(self, x: str) -> str:
+        """Of an fp32 tensor with four axes."""
+        return self.op("Mul", x, self.constant([[[[_TRACE]]]], np.float32))
+
+    def max_pool(self, x: str, window: dict[str, Any]) -> str:
+        pooled = self.op("MaxPool", x, **window)
+        if self.dtype is np.float32:
+            return pooled
+        mean = self.op("ReduceMean", self.widen(x), axes=[2, 3])
+        return self.op("Add", pooled, self.narrow(self.trace_of(mean)))
 
     def output_cache(self, name: str, memory: str, source: str, batch: int, length: int) -> None:
         """Every layer's keys and values for the attention to `source`."""
@@ -178,7 +201,7 @@ class _Graph(GraphBuilder):
             for kind, part in (("Mul", "scale"), ("Add", "shift")):
                 values = self.tensors[f"{name}.preactivation.{part}"].reshape(1, -1, 1, 1)
                 x = self.op(kind, x, self.constant(values, self.dtype))
-            x = self.op("Relu", x)
+            x = self.relu(x)
         window: dict[str, Any] = {
             "kernel_shape": [kernel] * 2,
             "strides": [step["stride"]] * 2,
@@ -187,7 +210,7 @@ class _Graph(GraphBuilder):
         if step["op"] == "max_pool":
             if step.get("overhang"):
                 window["ceil_mode"] = 1
-            return x if kernel == step["stride"] == 1 else self.op("MaxPool", x, **window)
+            return x if kernel == step["stride"] == 1 else self.max_pool(x, window)
         if step["op"] == "average_pool":
             return self.op("AveragePool", x, count_include_pad=1, **window)
         if step["op"] == "separable_convolution":
@@ -197,7 +220,7 @@ class _Graph(GraphBuilder):
         weight = self.tensors[name].reshape(-1, kernel, kernel, inputs)
         parameters = (weight.transpose(0, 3, 1, 2), self.tensors[f"{name}.bias"])
         x = self.op("Conv", x, *(self.constant(p, self.dtype) for p in parameters), **window)
-        return self.op("Relu", x) if step["relu"] else x
+        return self.relu(x) if step["relu"] else x
 
 
 @dataclass(frozen=True)
@@ -249,7 +272,9 @@ class _Step(_Graph):
         indices, never = (self.constant([v], np.int32) for v in (range(length), [length]))
         is_border = self.op("Equal", self.history, self.constant([[impression_token]], np.int32))
         # What an earlier report left beyond `position` can only give a start that is not reached.
-        start = self.op("ReduceMin", self.op("Where", is_border, indices, never), axes=[1])
+        starts = self.cast(self.op("Where", is_border, indices, never), np.float32)
+        # Not every TensorRT reduces integers.
+        start = self.cast(self.op("ReduceMin", starts, axes=[1]), np.int32)
         in_impression = self.op("LessOrEqual", start, self.reshape(self.position, self.batch, 1))
         is_finding = self.op("Less", self.constant([range(length + 1)], np.int32), start)
         text_mask = self.op("Min", self.text_mask, self._mask(is_finding))
@@ -305,9 +330,7 @@ class _Step(_Graph):
         return self._add_attended(x, self.multiply(self.narrow(weights), values), name), weights
 
     def _feed_forward(self, x: str, name: str) -> str:
-        slope = float(self.sizes["ffn_negative_slope"])
-        hidden = self.linear(x, f"{name}.up")
-        hidden = self.op("LeakyRelu", hidden, alpha=slope) if slope else self.op("Relu", hidden)
+        hidden = self.relu(self.linear(x, f"{name}.up"), float(self.sizes["ffn_negative_slope"]))
         return self._add_and_normalize(x, self.linear(hidden, f"{name}.down"), name)
 
     def _number(self, value: float, rank: int) -> str:
@@ -329,6 +352,8 @@ class _Step(_Graph):
         return self.multiply(self.narrow(query), self.op("Transpose", keys, perm=[0, 1, 3, 2]))
 
     def _softmax(self, scores: str, mask: str | None) -> str:
+        if self.dtype is np.float16:  # or minus infinity would pass for a weight of zero
+            scores = self.op("Sub", scores, self.trace_of(scores))
         return self.op("Softmax", self.op("Add", scores, mask) if mask else scores, axis=3)
 
     def _add_attended(self, x: str, attended: str, name: str) -> str:

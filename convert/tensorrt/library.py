@@ -12,6 +12,7 @@ from importlib.metadata import distributions
 from typing import Any
 
 from ...errors import BackendError
+from .interruptions import Interruption, held_interruption
 
 _log = logging.getLogger(__name__)
 # In order of preference: the RTX licence disclaims use in medical equipment.
@@ -20,6 +21,12 @@ _INSTALL = (
     "In a checkout of ratchet_trt, run: pip install '.[tensorrt]' ('.[tensorrt-cu12]' with a "
     "CUDA 12 driver). On a Jetson, JetPack has it: use an environment with system packages."
 )
+_BUILD_AGAIN = "Build the engines again on this machine."
+_REMEDIES = {
+    "OLD_CUDA_DRIVER": "Upgrade the NVIDIA driver, or build with the cu12 extra.",
+    "OLD_CUDA_RUNTIME": "Install the same tensorrt_rtx extra as on the machine that built it.",
+    "INSUFFICIENT_GPU_MEMORY": "Free some GPU memory.",
+}
 
 # What `tensorrt` has measured in this process, by architecture. It shortens later builds.
 _timing_caches: dict[int, bytes] = {}
@@ -37,6 +44,12 @@ class Library:
         return str(self.module.__version__)
 
     @property
+    def identity(self) -> str:
+        """The wheels for CUDA 12 and 13 share their version numbers, but not their engines."""
+        majors = " and ".join(map(str, _cuda_majors_of(self.name)))
+        return f"{self.name} {self.version}" + (f" for CUDA {majors}" if majors else "")
+
+    @property
     def is_rtx(self) -> bool:
         return self.name == "tensorrt_rtx"
 
@@ -52,6 +65,31 @@ class Library:
 
     def build(self, graph: bytes, architecture: int, progress: Progress) -> bytes:
         """Compiles an ONNX graph. `tensorrt` builds for the GPU that is current."""
+        with held_interruption() as interruption:
+            monitor = _monitor_for(self.module, progress, interruption)
+            return self._build(graph, architecture, monitor)
+
+    def load(self, runtime: Any, name: str, engine: bytes) -> Any:
+        """Deserialises an engine for the GPU that is current."""
+        if self.is_rtx:
+            self._check_validity(runtime, name, engine)
+        loaded = runtime.deserialize_cuda_engine(engine)
+        if loaded is None:
+            advice = "Free some GPU memory, or build the engines again on this machine."
+            raise self.failure(f"load the {name} engine", advice)
+        return loaded
+
+    def _check_validity(self, runtime: Any, name: str, engine: bytes) -> None:
+        validity, diagnostics = runtime.get_engine_validity(engine)
+        if validity != self.module.EngineValidity.INVALID:
+            return
+        known = self.module.EngineInvalidityDiagnostics.__members__
+        faults = [fault for fault, bit in known.items() if int(diagnostics) & int(bit)]
+        self.logger.errors += faults
+        advice = (_REMEDIES.get(fault, _BUILD_AGAIN) for fault in faults)
+        raise self.failure(f"use the {name} engine", " ".join(dict.fromkeys(advice)))
+
+    def _build(self, graph: bytes, architecture: int, monitor: Any) -> bytes:
         trt = self.module
         self.logger.errors.clear()
         try:
@@ -65,7 +103,7 @@ class Library:
             raise self.failure("read the ONNX graph", "Please report this.")
 
         config = builder.create_builder_config()
-        config.progress_monitor = monitor = _monitor_for(trt, progress)
+        config.progress_monitor = monitor
         config.clear_flag(trt.BuilderFlag.TF32)  # fp32 must mean fp32
         if self.is_rtx:
             config.num_compute_capabilities = 1
@@ -75,8 +113,6 @@ class Library:
             timings = config.create_timing_cache(_timing_caches.get(architecture, b""))
             config.set_timing_cache(timings, ignore_mismatch=False)
         engine = builder.build_serialized_network(network, config)
-        if monitor.interruption:
-            raise monitor.interruption
         if engine is None:
             raise self.failure("build an engine", "If the GPU's memory is full, free some.")
         if not self.is_rtx:
@@ -91,7 +127,7 @@ def find_library(architecture: int, driver: str | None) -> Library:
     """
     objections = []
     for name in _OLDEST if driver else ("tensorrt_rtx",):
-        if driver and driver.startswith("12.") and _is_only_for_cuda_13(name):
+        if driver and driver.startswith("12.") and _cuda_majors_of(name) == [13]:
             objections.append(
                 f"{name} is installed for CUDA 13, but the driver supports {driver}. Upgrade the "
                 f"driver, or uninstall it and run: pip install '.[{name.replace('_', '-')}-cu12]'"
@@ -119,11 +155,9 @@ def find_library(architecture: int, driver: str | None) -> Library:
     raise BackendError(" ".join(objections) or missing)
 
 
-def _is_only_for_cuda_13(name: str) -> bool:
-    def has_libraries(cuda: int) -> bool:
-        return any(distributions(name=f"{name}_cu{cuda}_libs"))
-
-    return has_libraries(13) and not has_libraries(12)
+def _cuda_majors_of(name: str) -> list[int]:
+    """Those for which pip installed its libraries. JetPack's come from no wheel."""
+    return [cuda for cuda in (12, 13) if any(distributions(name=f"{name}_cu{cuda}_libs"))]
 
 
 @functools.cache
@@ -138,27 +172,25 @@ def _logger_for(trt: Any) -> Any:
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.Severity.ERROR):
                 self.errors = [*self.errors[-9:], message.strip()]
-            _log.debug("%s", message)
+            is_warning = int(severity) == int(trt.ILogger.Severity.WARNING)
+            _log.log(logging.WARNING if is_warning else logging.DEBUG, "TensorRT: %s", message)
 
     return Logger()
 
 
-def _monitor_for(trt: Any, progress: Progress) -> Any:
+def _monitor_for(trt: Any, progress: Progress, interruption: Interruption) -> Any:
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
         def __init__(self) -> None:
             trt.IProgressMonitor.__init__(self)
             self.steps: dict[str, int] = {}
-            self.interruption: KeyboardInterrupt | None = None
 
         def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
             self.steps[phase_name] = num_steps
 
         def step_complete(self, phase_name: str, step: int) -> bool:
-            try:
-                progress(f"{phase_name} {step + 1}/{self.steps.get(phase_name, '?')}")
-            except KeyboardInterrupt as interruption:  # the bindings would swallow it
-                self.interruption = interruption
-            return self.interruption is None
+            steps = self.steps.get(phase_name, "?")
+            interruption.hold(progress, f"{phase_name} {step + 1}/{steps}")
+            return interruption.error is None
 
         def phase_finish(self, phase_name: str) -> None:
             self.steps.pop(phase_name, None)

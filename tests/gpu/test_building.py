@@ -17,21 +17,12 @@ from ratchet_trt.convert import random_checkpoint, write_model
 from ratchet_trt.convert.model_file import StoredModel
 from ratchet_trt.convert.networks import Ratchet
 from ratchet_trt.convert.tensorrt.graphs import encoder_graph, step_graph
-from ratchet_trt.convert.tensorrt.library import find_library
-from support import fake_tensorrt, unavailable
+from support import fake_tensorrt
 from support.hierarchical import small_with
 from support.models import TINY
 
-NETWORKS = ("encoder", "step-1", "step-16")
+NETWORKS = ("encoder", "batch-encoder", "step-1", "step-16")
 HIERARCHICAL_NETWORKS = ("features", "patches", "view", "tags", "step-1", "step-16")
-
-
-@pytest.fixture(scope="module")
-def rtx():
-    try:
-        return find_library(86, driver=None)
-    except BackendError as error:
-        unavailable(str(error))
 
 
 def build(source, folder, *options):
@@ -75,6 +66,7 @@ def test_rtx_builds_a_hierarchical_model(rtx, precision, tmp_path):
     [
         (["--arch", "sm_90"], 1, "Build on that GPU itself"),
         (["--arch", "sm_75", "--precision", "fp32"], 1, "Use fp16"),
+        (["--arch", "sm_121"], 1, "Build on an Arm machine"),
         (["--arch", "ampere"], 2, "must look like sm_86"),
         (["--arch", "sm_86", "--precision", "int8"], 1, "not int8"),
     ],

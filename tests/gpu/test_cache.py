@@ -11,7 +11,8 @@ from ratchet_trt import BackendError
 from ratchet_trt.bench import benchmark
 from ratchet_trt.commands.main import app
 from ratchet_trt.convert import random_checkpoint, write_model
-from support import fake_pycuda, fake_tensorrt
+from ratchet_trt.convert.tensorrt import library
+from support import emulator, fake_pycuda, fake_tensorrt
 from support.hierarchical import small_with
 from support.models import TINY, attentive, reading
 
@@ -28,12 +29,14 @@ def builds_for(path, **options):
 def test_the_key_covers_model_precision_and_version(tiny_file, tmp_path, monkeypatch):
     path = tmp_path / "model.ratchet"
     path.write_bytes(tiny_file.read_bytes())
-    assert [builds_for(tiny_file), builds_for(path)] == [3, 0]
-    assert builds_for(path, precision="fp32") == 3
+    assert [builds_for(tiny_file), builds_for(path)] == [4, 0]
+    assert builds_for(path, precision="fp32") == 4
     write_model(random_checkpoint(TINY, seed=1), path)
-    assert builds_for(path) == 3
+    assert builds_for(path) == 4
     monkeypatch.setattr(fake_tensorrt, "__version__", "11.4.0.106")
-    assert [builds_for(path), builds_for(path)] == [3, 0]
+    assert [builds_for(path), builds_for(path)] == [4, 0]
+    monkeypatch.setattr(library, "distributions", lambda name: ["cu12" in name])
+    assert builds_for(path) == 4
 
 
 @pytest.mark.parametrize(
@@ -51,7 +54,7 @@ def test_the_key_covers_model_precision_and_version(tiny_file, tmp_path, monkeyp
 def test_a_damaged_or_stale_entry_is_rebuilt(tiny_file, tmp_path, name, damage):
     builds_for(tiny_file)
     damage(next(tmp_path.rglob(name)))
-    assert [builds_for(tiny_file), builds_for(tiny_file)] == [3, 0]
+    assert [builds_for(tiny_file), builds_for(tiny_file)] == [4, 0]
 
 
 def test_a_hierarchical_models_engines_are_cached_built_ahead_and_benchmarked(tmp_path):
@@ -70,7 +73,7 @@ def test_a_hierarchical_models_engines_are_cached_built_ahead_and_benchmarked(tm
 def test_a_cache_that_cannot_be_written_is_a_warning(tiny_file, tmp_path):
     (tmp_path / "cache").write_text("a file is in the way")
     with pytest.warns(RuntimeWarning, match="RATCHET_CACHE"):
-        assert builds_for(tiny_file) == 3
+        assert builds_for(tiny_file) == 4
 
 
 def test_two_processes_build_once_and_exit_cleanly(tiny_file, tmp_path, pytestconfig):
@@ -90,22 +93,25 @@ print(fake_tensorrt.calls.builds)
     assert [process.stdout.readline() for process in both] == ["\n"] * 2  # both are ready
     for process in both:
         print(file=process.stdin, flush=True)
-    assert sorted(process.communicate()[0] for process in both) == ["0\n", "3\n"]
+    assert sorted(process.communicate()[0] for process in both) == ["0\n", "4\n"]
     assert [process.returncode for process in both] == [0, 0]
 
 
 def test_engines_from_the_build_command(tiny_file, tmp_path):
-    folder = tmp_path / "built"
+    folder, kind = tmp_path / "built", "Emulated GPU with 16 multiprocessors"
     assert CliRunner().invoke(app, ["build", str(tiny_file), "-o", str(folder)]).exit_code == 0
-    assert json.loads((folder / "manifest.json").read_text())["gpu"] == "Emulated GPU"
+    assert json.loads((folder / "manifest.json").read_text())["gpu"] == kind
     assert builds_for(tiny_file, engines=folder) == 0
     with pytest.raises(BackendError, match="precision is 'fp16', but 'fp32' is needed"):
         builds_for(tiny_file, engines=folder, precision="fp32")
+    smaller_module = emulator.setting(emulator.variable("multiprocessors"), 8)
+    with smaller_module, pytest.raises(BackendError, match=r"16 multiproc.*8 multiproc"):
+        builds_for(tiny_file, engines=folder)
 
     command = ["verify", str(tiny_file), "--backend", "tensorrt", "--engines", str(folder)]
     verdict = CliRunner().invoke(app, command)
     assert verdict.exit_code == 0
-    for fact in ("Emulated GPU (sm_86)", "CUDA 12.6", "tensorrt 10.3.0", "tensorrt, fp16", "PASS"):
+    for fact in (f"{kind} (sm_86)", "CUDA 12.6", "tensorrt 10.3.0", "tensorrt, fp16", "PASS"):
         assert fact in verdict.output
 
 

@@ -1,4 +1,4 @@
-"""Stands in for `tensorrt` over the CUDA emulator. An engine is its ONNX graph, run by onnxruntime.
+"""Stands in for TensorRT over the CUDA emulator. An engine is its ONNX graph, run by onnxruntime.
 
 Only what the product uses is here, and test_building.py checks each name against the real module.
 """
@@ -15,7 +15,12 @@ __version__ = "10.3.0"
 calls = SimpleNamespace(builds=0, enqueues=0, destroyed_on=[])
 
 DataType = enum.Enum("DataType", ["FLOAT", "HALF", "INT32"])
-BuilderFlag = enum.IntEnum("BuilderFlag", ["TF32"])
+BuilderFlag = enum.IntEnum("BuilderFlag", ["TF32", "REQUIRE_USER_ALLOCATION"])
+ComputeCapability = enum.Enum("ComputeCapability", ["SM86"])
+EngineValidity = enum.Enum("EngineValidity", ["VALID", "INVALID"])
+EngineInvalidityDiagnostics = enum.IntFlag(
+    "EngineInvalidityDiagnostics", ["UNSUPPORTED_CC", "OLD_CUDA_DRIVER"]
+)
 NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", ["STRONGLY_TYPED"])
 _TYPES = {
     "tensor(float)": (DataType.FLOAT, "float32"),
@@ -46,6 +51,12 @@ class IBuilderConfig:
 
     def clear_flag(self, flag):
         pass
+
+    def set_flag(self, flag):
+        pass
+
+    def set_compute_capability(self, compute_capability, index):
+        return True
 
     def create_timing_cache(self, serialized_timing_cache):
         return ITimingCache()
@@ -84,6 +95,9 @@ class Runtime:
 
     def __del__(self):
         calls.destroyed_on.append(emulator.current_device().value)
+
+    def get_engine_validity(self, serialized_engine):
+        return EngineValidity.VALID, 0
 
     def deserialize_cuda_engine(self, serialized_engine):
         return ICudaEngine(serialized_engine)
@@ -134,6 +148,9 @@ class IExecutionContext:
         tensor = self._engine._tensors[name]
         self._arrays[name] = emulator.array_at(memory, _TYPES[tensor.type][1], tensor.shape)
         return memory % 256 == 0
+
+    def is_stream_capturable(self, stream_handle):
+        return True
 
     def execute_async_v3(self, stream_handle):
         calls.enqueues += 1

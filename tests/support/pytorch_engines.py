@@ -37,7 +37,7 @@ class PyTorchEngines:
             "view": lambda views: self._project(views, "cross"),
             "tags": lambda views: self._project(views, "tags"),
             "step": self._step if isinstance(self._network, Ratchet) else self._hierarchical_step,
-        }[network.split("-")[0]]
+        }[network.removeprefix("batch-").split("-")[0]]
         run = torch.no_grad()(lambda: compute(views))
         work = emulator.as_work(run)
 

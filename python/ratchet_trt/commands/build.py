@@ -53,8 +53,8 @@ def build(
         architecture = gpu.architecture if gpu else int(re.sub(r"\D", "", arch or ""))
         library = find_library(architecture, gpu.driver if gpu else None)
         path = _model_file(model, output, tokenizer, heads)
-        name = gpu.name if gpu else ""
-        fingerprint = engines.Fingerprint.of(path, precision, library, architecture, name)
+        kind = gpu.kind if gpu else ""
+        fingerprint = engines.Fingerprint.of(path, precision, library, architecture, kind)
         with _status_line() as progress:
             graphs = engines.graphs_of(path, precision)
 
@@ -65,8 +65,9 @@ def build(
         engines.write_onnx(graphs, output)
         engines.write_engines(built, fingerprint, output)
         complain(
-            f"Wrote {precision} engines for sm_{architecture} and {fingerprint.library}. Use them "
-            f"with: --model {path} --precision {precision} --engines {output}"
+            f"Wrote {precision} engines for sm_{architecture}, {fingerprint.platform} and "
+            f"{fingerprint.library}. Use them with: --model {path} --precision {precision} "
+            f"--engines {output}"
         )
 
 

@@ -31,7 +31,7 @@ class BoundNetwork(Protocol):
 class Runtime(Protocol):
     """What csrc/gpu_module.cc defines."""
 
-    def describe_device(self, device: int, /) -> tuple[str, int, int, int]: ...
+    def describe_device(self, device: int, /) -> tuple[str, int, int, int, int]: ...
     def call_on_device(self, device: int, function: Callable[[], _T], /) -> _T: ...
     def make_accelerator(
         self, device: int, bind: Callable[[str, Tensors], BoundNetwork], /
@@ -55,15 +55,21 @@ class Device:
     index: int
     name: str
     architecture: int
+    multiprocessors: int
     driver: str
     cuda: str
 
     @classmethod
     def find(cls, index: int) -> Device:
         """Comes before any use of TensorRT, which can crash where there is no driver."""
-        name, architecture, *versions = runtime().describe_device(index)
+        name, architecture, multiprocessors, *versions = runtime().describe_device(index)
         driver, cuda = (f"{version // 1000}.{version % 1000 // 10}" for version in versions)
-        return cls(index, name, architecture, driver, cuda)
+        return cls(index, name, architecture, multiprocessors, driver, cuda)
+
+    @property
+    def kind(self) -> str:
+        """Every Orin module, in every power mode, has the same name and architecture."""
+        return f"{self.name} with {self.multiprocessors} multiprocessors"
 
     def call(self, function: Callable[[], _T]) -> _T:
         """Calls `function` with this device's primary context current."""

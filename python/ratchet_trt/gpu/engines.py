@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..convert.tensorrt.engines import Fingerprint, build_engines, graphs_of, read_engines
+from ..convert.tensorrt.interruptions import held_interruption
 from ..convert.tensorrt.library import Library, find_library
 from ..errors import BackendError
 from . import Device, Tensors
@@ -24,14 +25,14 @@ class Engines:
     def __init__(self, library: Library, device: Device, serialized: dict[str, bytes]) -> None:
         self.library, self._call_on_device = library, device.caller()
         self._engines: dict[str, Any] = {}
-        try:
-            self._runtime = library.module.Runtime(library.logger)
-        except TypeError:  # how the bindings report a null pointer
-            raise library.failure("start", "Install the build that suits this driver.") from None
-        for name, data in serialized.items():
-            self._engines[name] = self._runtime.deserialize_cuda_engine(data)
-            if self._engines[name] is None:
-                raise library.failure(f"load the {name} engine", "If the GPU is full, free some.")
+        with held_interruption():
+            try:
+                self._runtime = library.module.Runtime(library.logger)
+            except TypeError:  # how the bindings report a null pointer
+                advice = "Install the build that suits this driver."
+                raise library.failure("start", advice) from None
+            for name, data in serialized.items():
+                self._engines[name] = library.load(self._runtime, name, data)
 
     def __del__(self) -> None:
         # TensorRT's destructors need their context, and the last reference may drop on any thread.
@@ -48,7 +49,7 @@ class Engines:
     def open(cls, model: Path, precision: str, device: Device, folder: Path | None) -> Engines:
         """From what `ratchet-trt build` wrote to `folder`, or else from the cache."""
         library = find_library(device.architecture, device.driver)
-        fingerprint = Fingerprint.of(model, precision, library, device.architecture, device.name)
+        fingerprint = Fingerprint.of(model, precision, library, device.architecture, device.kind)
         if folder is not None:
             return device.call(lambda: cls(library, device, read_engines(folder, fingerprint)))
         return device.call(
@@ -80,7 +81,8 @@ class Engines:
                     f"the {network} engine has tensor '{name}' as {actual.get(name)}, but the "
                     f"runtime needs {needed}. Delete the engines, and build them again."
                 )
-        context = self._engines[network].create_execution_context()
+        with held_interruption():
+            context = self._engines[network].create_execution_context()
         if context is None:
             raise self.library.failure(f"set up the {network} engine", "Free some GPU memory.")
         for name, (address, _, _) in tensors.items():
@@ -98,4 +100,5 @@ class BoundEngine:
         return not self._engines.library.is_rtx or bool(self._context.is_stream_capturable(stream))
 
     def enqueue(self, stream: int) -> bool:
-        return bool(self._context.execute_async_v3(stream))
+        with held_interruption():
+            return bool(self._context.execute_async_v3(stream))
