@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import sys
 import warnings
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from .errors import BackendError, ModelError
 from .model import Model
 from .options import flag, one_of, whole_number
 
-BACKENDS = ("auto", "tensorrt", "cuda", "cpu")
+BACKENDS = ("auto", "cuda", "tensorrt", "cpu")
 PRECISIONS = ("auto", *_engine.Precision.__members__)
 BUNDLED = ("starter", "hierarchical")
 
@@ -33,8 +32,8 @@ def load(
     """Loads a `.ratchet` file, or a bundled model by name.
 
     Args:
-        backend: "tensorrt", "cuda" or "cpu", which work or raise. "auto" tries them in that
-            order, and warns if it passes over a GPU.
+        backend: "cuda", "tensorrt" or "cpu", which work or raise. "auto" tries them in that
+            order. Where a GPU is present and one fails, it warns, and sets `Model.fallback`.
         precision: the width of the weights: "fp32", "fp16", or on the CPU "int8". "auto" is the
             file's own on the CPU, and fp16 on a GPU.
         device: the index of the GPU.
@@ -54,6 +53,9 @@ def load(
     if backend == "cuda" and engines is not None:
         raise ValueError("engines are TensorRT's. Leave them out, or use backend 'tensorrt'.")
     loaded = _open(find_model(model), backend, precision, device, threads, engines, fold_attention)
+    if loaded.fallback:
+        warnings.warn(loaded.fallback, RuntimeWarning, stacklevel=2)
+    loaded._notice_slowdown()
     # What "auto" chose is pinned, since another back end or precision may write other words.
     loaded._load_again = partial(
         _load_same,
@@ -87,29 +89,28 @@ def _open(
     engines: str | os.PathLike[str] | None,
     fold_attention: bool,
 ) -> Model:
-    on_gpu = {"tensorrt": partial(_on_tensorrt, path, precision, device, threads, engines)}
-    if engines is None:
-        on_gpu["cuda"] = partial(_on_cuda, path, precision, device, threads)
+    # TensorRT's step has no drafts, and computes every position and row that it has room for.
+    on_gpu = {
+        "cuda": partial(_on_cuda, path, precision, device, threads),
+        "tensorrt": partial(_on_tensorrt, path, precision, device, threads, engines),
+    }
+    if engines is not None:
+        del on_gpu["cuda"]
     if backend in on_gpu:
-        return on_gpu[backend]()
-    if backend == "auto" and gpu.gpu_is_present():
-        reasons: list[str] = []
-        for attempt in on_gpu.values():
-            try:
-                loaded = attempt()
-            except BackendError as error:
-                reasons.append(str(error))
-                continue
-            if reasons and any(map(sys.modules.get, ("tensorrt", "tensorrt_rtx"))):  # it was found
-                _warn(f"Running on the cuda back end, not TensorRT: {reasons[0]}")
-            return loaded
-        _warn(f"Running on the CPU, not the GPU: {' Also, '.join(dict.fromkeys(reasons))}")
+        return Model(on_gpu[backend](), backend)
+    failures: list[str] = []
+    for name, attempt in on_gpu.items() if backend == "auto" and gpu.gpu_is_present() else ():
+        try:
+            return Model(attempt(), name, _fallback("TensorRT, not the cuda back end", failures))
+        except BackendError as error:
+            failures.append(str(error))
     width = _engine.Precision.__members__.get(precision)
-    return Model(_engine.Model(path, width, threads, None, fold_attention))
+    engine = _engine.Model(path, width, threads, None, fold_attention)
+    return Model(engine, "cpu", _fallback("the CPU, not the GPU", failures))
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=4)
+def _fallback(where: str, failures: list[str]) -> str | None:
+    return f"Running on {where}: {' Also, '.join(dict.fromkeys(failures))}" if failures else None
 
 
 def gpu_precision(precision: str) -> str:
@@ -132,7 +133,7 @@ def _on_tensorrt(
     index: int,
     threads: int | None,
     folder: str | os.PathLike[str] | None,
-) -> Model:
+) -> _engine.Model:
     precision = gpu_precision(precision)
     device = gpu.Device.find(index)
     require_onnx()
@@ -141,13 +142,13 @@ def _on_tensorrt(
     engines = Engines.open(path, precision, device, None if folder is None else Path(folder))
     accelerator = gpu.runtime().make_accelerator(index, engines.bind)
     width = _engine.Precision.__members__[precision]
-    return Model(_engine.Model(path, width, threads, accelerator), "tensorrt")
+    return _engine.Model(path, width, threads, accelerator)
 
 
-def _on_cuda(path: Path, precision: str, index: int, threads: int | None) -> Model:
+def _on_cuda(path: Path, precision: str, index: int, threads: int | None) -> _engine.Model:
     width = _engine.Precision.__members__[gpu_precision(precision)]
     accelerator = gpu.runtime().make_cuda_accelerator(index)
-    return Model(_engine.Model(path, width, threads, accelerator), "cuda")
+    return _engine.Model(path, width, threads, accelerator)
 
 
 def find_model(model: str | os.PathLike[str]) -> Path:

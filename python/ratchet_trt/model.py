@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import math
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
@@ -49,12 +51,14 @@ class Model:
     - `strict` (False) raises ImageError for an image that is no upright frontal chest radiograph.
     """
 
-    def __init__(self, engine: _engine.Model, backend: str = "cpu") -> None:
+    def __init__(self, engine: _engine.Model, backend: str, fallback: str | None = None) -> None:
         self._open_engine: _engine.Model | None = engine
         self._attention_shape = engine.attention_shape
         self.backend: str = backend
         self.precision: str = engine.precision.name
         self.execution: str = engine.execution
+        self.fallback: str | None = fallback
+        """Why it does not run in the fastest way, where a GPU is present and something failed."""
         self.threads: int = engine.threads
         self.max_views: int = engine.max_views
         self.card: dict[str, Any] = json.loads(engine.card)
@@ -107,10 +111,9 @@ class Model:
         """Returns an iterator over the report's text as it is written."""
         checked = self._checked(options)
         prepared = self._prepare(study, is_strict(options))
-        return Stream(
-            self._native.stream(prepared.study, checked),
-            lambda raw: from_engine(raw, self._attention_shape, prepared.read_ms, prepared.views),
-        )
+        generation = self._native.stream(prepared.study, checked)
+        self._notice_slowdown()
+        return Stream(generation, functools.partial(self._report, prepared))
 
     def explain(self, study: Study, text: str, **options: Any) -> Report:
         """A report of the given text, with the evidence that the model has for each token.
@@ -221,10 +224,20 @@ class Model:
 
     def _write(self, batch: list[_Prepared], options: _engine.GenerateOptions) -> list[Report]:
         written = self._native.generate([each.study for each in batch], options) if batch else []
-        return [
-            from_engine(raw, self._attention_shape, each.read_ms, each.views)
-            for raw, each in zip(written, batch, strict=True)
-        ]
+        self._notice_slowdown()
+        return [self._report(each, raw) for each, raw in zip(batch, written, strict=True)]
+
+    def _report(self, prepared: _Prepared, raw: _engine.Report) -> Report:
+        report = from_engine(raw, self._attention_shape, prepared.read_ms, prepared.views)
+        return dataclasses.replace(report, backend=self.backend, precision=self.precision)
+
+    def _notice_slowdown(self) -> None:
+        """A GPU captures graphs for each new session, and that can fail long after loading."""
+        engine = self._open_engine
+        if engine and engine.slowdown and engine.slowdown not in (self.fallback or ""):
+            self.execution = engine.execution
+            self.fallback = f"{self.fallback or 'Running slowly.'} On the GPU, {engine.slowdown}"
+            warnings.warn(self.fallback, RuntimeWarning, stacklevel=3)
 
 
 class Stream:

@@ -79,6 +79,9 @@ class Report:
     """One for each image: None where it was not read, or no lungs were found."""
     patch_map: NDArray[np.float32] | None = field(default=None, repr=False)
     """[images, 4, 4]: each patch's probability of being abnormal, or 0 in a view not read."""
+    backend: str | None = field(default=None, repr=False)
+    """With `precision`, what wrote it, as the model names them."""
+    precision: str | None = field(default=None, repr=False)
 
     @property
     def lung_box(self) -> Box | None:

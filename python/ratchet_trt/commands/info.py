@@ -9,8 +9,17 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__, _engine
-from ..loading import find_model
-from .common import JsonOption, reporting, say, say_table
+from ..loading import find_model, load
+from .common import (
+    BackendOption,
+    DeviceOption,
+    EnginesOption,
+    JsonOption,
+    PrecisionOption,
+    reporting,
+    say,
+    say_table,
+)
 from .verify import describe_cuda, describe_tensorrt
 
 
@@ -19,20 +28,29 @@ def info(
         str | None, typer.Argument(help="A .ratchet file.", show_default="the starter")
     ] = None,
     model_option: Annotated[str, typer.Option("--model", help="The same as MODEL.")] = "starter",
+    backend: BackendOption = "auto",
+    precision: PrecisionOption = "auto",
+    device: DeviceOption = 0,
+    engines: EnginesOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check a model file, and describe it and this machine."""
+    """Check a model file, and describe it, this machine, and the back end that it runs on."""
     from ..convert.model_file import read_metadata
 
     with reporting():
         path = find_model(model or model_option)
         metadata = read_metadata(path)
         config = json.loads(metadata["config"])
+        loaded = load(path, backend=backend, precision=precision, device=device, engines=engines)
         facts: dict[str, Any] = {
             "version": __version__,
             "cpu_kernels": _engine.selected_kernels(),
-            "tensorrt": describe_tensorrt(0),
-            "cuda": describe_cuda(0),
+            "tensorrt": describe_tensorrt(device),
+            "cuda": describe_cuda(device),
+            "backend": loaded.backend,
+            "backend_precision": loaded.precision,
+            "execution": loaded.execution,
+            "fallback": loaded.fallback,
             "model": str(path),
             "bytes": path.stat().st_size,
             "format_version": int(metadata["format_version"]),
@@ -81,6 +99,8 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
         ("cpu", f"{facts['cpu_kernels']} kernels"),
         ("tensorrt", facts["tensorrt"]),
         ("cuda", facts["cuda"]),
+        ("runs on", "{backend}, {backend_precision}, {execution}".format_map(facts)),
+        *([("fallback", facts["fallback"])] if facts["fallback"] else []),
         ("", ""),
         ("model", facts["model"]),
         (

@@ -100,7 +100,10 @@ def listen(
             complain(f"warning: {folder.failed} holds images that were not reported: {failed}.")
         stack.enter_context(discreetly())
         port = stack.enter_context(receiving(folder, title, (host, port), callers, incoming))
-        complain(f"Listening as {title} on {host} port {port}. {author} reports to {archive}.")
+        complain(
+            f"Listening as {title} on {host} port {port}. {author} ({loaded.backend}, "
+            f"{loaded.precision}) reports to {archive}."
+        )
         work_for_ever(
             Reporter(folder, loaded, author, max_tokens, quiet_seconds),
             Sender(folder, title, archive, outgoing),

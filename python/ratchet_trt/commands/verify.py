@@ -95,4 +95,4 @@ def describe_tensorrt(index: int) -> str:
 
 
 def _describe(gpu: Device) -> str:
-    return f"{gpu.name} (sm_{gpu.architecture}), driver for CUDA {gpu.driver}, runtime {gpu.cuda}"
+    return f"{gpu.kind} (sm_{gpu.architecture}), driver for CUDA {gpu.driver}, runtime {gpu.cuda}"

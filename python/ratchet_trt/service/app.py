@@ -63,7 +63,12 @@ def create_app(name: str, batcher: Batcher, metrics: Metrics, rules: Rules) -> F
     async def health() -> Response:
         """503 if the back end has failed, and has written no report since. Needs no key."""
         model = batcher.model
-        state = {"model": name, "backend": model.backend, "precision": model.precision}
+        state = {
+            "model": name,
+            "backend": model.backend,
+            "precision": model.precision,
+            "fallback": model.fallback is not None,  # its text may hold paths
+        }
         if batcher.is_broken:
             return JSONResponse({"status": "failing", **state}, 503)
         return JSONResponse({"status": "ok", **state})

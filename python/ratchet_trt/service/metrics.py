@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
+from ..model import Model
 from ..report import Report
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, model: Model) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        Info("ratchet_backend", "What the model runs on.", registry=registry).info(
+            {"backend": model.backend, "precision": model.precision}
+        )
+        Gauge(
+            "ratchet_fallback", "1 if a GPU is present and a fault slows it.", registry=registry
+        ).set_function(lambda: float(model.fallback is not None))
         self.uploads_held = Gauge(
             "ratchet_uploads_held", "Uploads arriving, waiting or in the engine.", registry=registry
         )

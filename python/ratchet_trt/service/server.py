@@ -66,7 +66,7 @@ def run(
     warnings.simplefilter("ignore")
     logging.getLogger().addHandler(logging.NullHandler())
 
-    metrics = Metrics()
+    metrics = Metrics(model)
     with Batcher(model, metrics) as batcher:
         config = uvicorn.Config(
             Gate(create_app(name, batcher, metrics, rules), rules, metrics),
