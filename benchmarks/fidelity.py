@@ -1,106 +1,114 @@
-"""What fp16 and int8 change against fp32 over a split of IU X-ray, and what drafts save.
+"""What each way of saving time changes in the reports of a split of IU X-ray.
 
-python benchmarks/fidelity.py [--split test] [--limit N]
+python benchmarks/fidelity.py [--model FILE] [--split test] [--limit N]
 """
 
-import argparse
+import dataclasses
+import functools
 import itertools
 import operator
-import os
-from collections import Counter
+import tempfile
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+from iu_xray import parser_of_studies, studies_of
 
 import ratchet_trt
-from ratchet_trt.convert.architecture import END_TOKEN, START_TOKEN
-from ratchet_trt.train.data import read_collection
+from ratchet_trt.convert import Checkpoint, read_checkpoint, write_model
+from ratchet_trt.loading import find_model
 
-PRECISIONS = ("fp32", "fp16", "int8")
-ROWS = [  # a label, two counts to divide, and a format
+PLAIN, DEFAULT, WHOLE_INT8 = "fp32 with no drafts", "fp32 with drafts", "int8, no shortlist"
+COLUMNS = [  # a heading, two counts to divide, and a format
     ("identical reports", "identical", "reports", ".1%"),
-    ("next-token agreement", "agreeing", "targets", ".2%"),
-    ("mean error of `logprobs`, forced to fp32's tokens", "forced error", "forced tokens", ".4f"),
-    ("the same as reported, until the reports part", "shared error", "shared tokens", ".4f"),
-    ("tokens per pass with drafts", "drafted tokens", "passes", ".2f"),
-    ("decoding, times as fast with drafts", "plain ms", "drafted ms", ".2f"),
+    ("next-token agreement", "agreeing", "choices", ".2%"),
+    ("mean error of `logprobs`", "error", "shared", ".4f"),
+    ("tokens per pass", "tokens", "passes", ".1f"),
+    ("decoding, ms", "ms", "reports", ".0f"),
 ]
 
 
-def forced(model, views, targets):
-    """After each of the targets' beginnings: the likeliest token, and the next target's logprob."""
-    logits = model.logits(views, [START_TOKEN, *targets[:-1]]).astype(np.float64)
-    logprobs = logits[np.arange(len(targets)), targets] - np.logaddexp.reduce(logits, axis=1)
-    return logits.argmax(axis=1), logprobs
+def with_wide_heads(checkpoint):
+    """The same function with heads as wide as the model, which is where folding applies."""
+    arch, weights = checkpoint.architecture, dict(checkpoint.weights)
+    noise = np.random.default_rng(0).standard_normal((arch.width, arch.head_width))
+    spread = np.kron(np.eye(arch.heads), np.linalg.qr(noise)[0]).astype(np.float32)
+    # Scores are divided by the root of a head's width.
+    gains = {"query": (arch.width / arch.head_width) ** 0.5, "key": 1, "value": 1}
+    for name, weight in checkpoint.weights.items():
+        *owner, part, kind = name.split(".")
+        if not owner[-1:] or not owner[-1].endswith("_attention"):
+            continue
+        if part in gains:
+            weights[name] = spread @ weight * np.float32(gains[part])
+        elif kind == "weight":
+            weights[name] = weight @ spread.T
+    wider = dataclasses.replace(arch, head_width=arch.width)
+    return dataclasses.replace(checkpoint, architecture=wider, weights=weights)
 
 
-def common_length(first, second):
-    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
+def ways_of(path):
+    """By name, a function that writes a report, and the name of the way that it should match."""
+
+    def load(precision, file=path):
+        return ratchet_trt.load(file, backend="cpu", precision=precision).generate
+
+    fp32, int8 = load("fp32"), load("int8")
+    ways = {
+        PLAIN: (functools.partial(fp32, draft=False), PLAIN),
+        DEFAULT: (fp32, PLAIN),
+        "fp16": (load("fp16"), PLAIN),
+        "int8": (int8, PLAIN),
+        WHOLE_INT8: (functools.partial(int8, top_k=1), PLAIN),  # sampling uses the whole layer
+        "the shortlist alone": (int8, WHOLE_INT8),
+    }
+    if isinstance(checkpoint := read_checkpoint(path), Checkpoint):
+        with tempfile.TemporaryDirectory() as folder:
+            wide = Path(folder) / "wide.ratchet"
+            write_model(with_wide_heads(checkpoint), wide)
+            ways |= {f"folded, {p}": (load(p, wide), PLAIN) for p in ("fp32", "int8")}
+    return ways
 
 
-def count_study(models, views):
-    """Each precision's counts for one study."""
-    reference = models["fp32"].generate(views, draft=False)
-    # Ending is a choice too.
-    targets = reference.token_ids + [END_TOKEN] * (reference.stop_reason == "end")
-    expected = np.array(reference.logprobs)
-    for name, model in models.items():
-        report, drafted = (model.generate(views, draft=draft) for draft in (False, True))
-        likeliest, forced_logprobs = forced(model, views, targets)
-        shared = common_length(report.token_ids, reference.token_ids)
-        counts = {
-            "reports": 1,
-            "identical": report.token_ids == reference.token_ids,
-            "targets": len(targets),
-            "agreeing": np.sum(likeliest == targets),
-            "forced tokens": len(expected),
-            "forced error": np.abs(forced_logprobs[: len(expected)] - expected).sum(),
-            "shared tokens": shared,
-            "shared error": np.abs(report.logprobs[:shared] - expected[:shared]).sum(),
-            "drafted tokens": len(drafted.token_ids),
-            "passes": drafted.passes,
-            "plain ms": report.timings["decode"],
-            "drafted ms": drafted.timings["decode"],
-            "changed by drafts": drafted.token_ids != report.token_ids,
-        }
-        yield name, counts
-
-
-def print_table(totals):
-    print("| against fp32 |", " | ".join(totals), "|")
-    print("|---" * (len(totals) + 1) + "|")
-    for label, part, whole, style in ROWS:
-        cells = (format(total[part] / max(total[whole], 1), style) for total in totals.values())
-        print(f"| {label} |", " | ".join(cells), "|")
+def counts(report, expected):
+    """Tokens are compared for as long as both reports have the same ones before them."""
+    same = map(operator.eq, report.token_ids, expected.token_ids)
+    shared = sum(itertools.takewhile(bool, same))
+    is_identical = report.token_ids == expected.token_ids
+    ends = is_identical and expected.stop_reason == "end"  # which is a choice too
+    return {
+        "reports": 1,
+        "identical": is_identical,
+        "agreeing": shared + ends,
+        "choices": shared + ends + (not is_identical),
+        "shared": shared,
+        "error": np.abs(np.subtract(report.logprobs[:shared], expected.logprobs[:shared])).sum(),
+        "tokens": len(report.token_ids),
+        "passes": report.passes,
+        "ms": report.timings["decode"],
+    }
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--split", choices=("train", "val", "test"), default="test")
-    parser.add_argument("--limit", type=int, metavar="N", help="only the first N studies")
-    parser.add_argument("--model", default="starter")
-    arguments = parser.parse_args()
-    if arguments.limit is not None and arguments.limit < 1:
-        parser.error(f"--limit must be 1 or more, but got {arguments.limit}.")
-    data = Path(os.environ.get("RATCHET_DATA", Path(__file__).resolve().parents[2] / "shared"))
-    folder = data / "data" / "iu-xray"
-    if not (folder / "studies.jsonl").is_file():
-        parser.error(f"IU X-ray is not at {folder}. Set RATCHET_DATA to the folder above data/.")
+    arguments = (parser := parser_of_studies(__doc__)).parse_args()
+    ways, totals, texts = ways_of(find_model(arguments.model)), defaultdict(Counter), set()
+    for paths in studies_of(parser, arguments):
+        views = list(map(ratchet_trt.read_image, paths))
+        writers = dict.fromkeys(write for write, _ in ways.values())
+        reports = {write: write(views) for write in writers}
+        for name, (write, reference) in ways.items():
+            totals[name].update(counts(reports[write], reports[ways[reference][0]]))
+        texts.add(reports[ways[PLAIN][0]].text)
 
-    studies = read_collection(folder).split(arguments.split)[: arguments.limit]
-    models = {p: ratchet_trt.load(arguments.model, backend="cpu", precision=p) for p in PRECISIONS}
-    totals = {name: Counter() for name in models}
-    for study in studies:
-        views = [ratchet_trt.read_image(image.path) for image in study.images]
-        for name, counts in count_study(models, views):
-            totals[name].update(counts)
-
-    tokens = totals["fp32"]["forced tokens"]
-    print(f"{len(studies)} studies of the {arguments.split} split, {tokens} tokens\n")
-    print_table(totals)
-    if changed := sum(total["changed by drafts"] for total in totals.values()):
-        raise SystemExit(f"Drafts changed {changed} reports, which they never may.")
-    print("\nDrafts changed no report.")
+    plain = totals[PLAIN]
+    print(f"{plain['reports']} studies, {plain['tokens']} tokens, {len(texts)} different reports\n")
+    print("| | against |", " | ".join(column[0] for column in COLUMNS), "|")
+    print("|---" * (len(COLUMNS) + 2) + "|")
+    for name, total in totals.items():
+        cells = (format(total[part] / max(total[whole], 1), f) for _, part, whole, f in COLUMNS)
+        print(f"| {name} | {ways[name][1]} |", " | ".join(cells), "|")
+    if totals[DEFAULT]["error"] or totals[DEFAULT]["identical"] < plain["reports"]:
+        raise SystemExit("Drafts changed a report, which they never may.")
 
 
 if __name__ == "__main__":

@@ -2,11 +2,14 @@
 
 import dataclasses
 import json
+import statistics
 import sys
 
 import pytest
 
+import ratchet_trt
 from ratchet_trt import bench
+from ratchet_trt.bench.timing import timed
 from ratchet_trt.convert import PUBLISHED, random_checkpoint, write_model
 from support import platforms
 
@@ -37,3 +40,19 @@ def test_hierarchical_at_the_published_widths(benchmark, name, tmp_path, capsys)
     write_model(random_checkpoint(dataclasses.replace(PUBLISHED["hierarchical"], views=2)), path)
     with platforms.platform(name, tmp_path):
         measure(benchmark, capsys, name, model=str(path))
+
+
+@pytest.mark.parametrize("name", platforms.REAL)
+def test_a_report_that_ends_by_itself(name, tmp_path, radiograph, show):
+    """A fixed length would hide any passes that run after the end token."""
+    with platforms.platform(name, tmp_path):
+        model = ratchet_trt.load(backend=platforms.backend(name))
+        report = model.generate(radiograph, draft=False)
+        assert report.stop_reason == "end"
+
+        def median_ms(**options):
+            calls = [lambda: model.generate(radiograph, draft=False, **options)] * 30
+            return statistics.median(timed(call)[0] for call in calls)
+
+        same_passes = dict.fromkeys(("min_tokens", "max_tokens"), report.passes)
+        show(f"{median_ms():.2f} ms, and {median_ms(**same_passes):.2f} ms at a fixed length")

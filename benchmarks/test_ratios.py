@@ -74,6 +74,7 @@ def test_batch_of_16(int8_file, show):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_the_hierarchical_model_against_onnx_runtime(precision, show):
     options = {"backend": "cpu", "precision": precision, "threads": THREADS, "views": 2}
+    options["draft"] = False
     figures = benchmark("hierarchical-paper", runs=7, peers=True, **options)
     peers = {peer["precision"]: peer for peer in figures["peers"]}
     if not peers:

@@ -138,6 +138,12 @@ def test_every_peer_follows_a_script_and_never_ends_early(tmp_path):
         assert 2 not in ids, peer.name
 
 
+def test_by_default_it_times_what_load_gives():
+    figures = benchmark(**QUICK)
+    assert (figures["precision"], figures["tokens"], figures["passes"]) == ("fp32", 6, 1)
+    assert "6 tokens in 6 passes" in run_bench("--model=starter", "--no-draft").stdout
+
+
 def test_a_peer_that_writes_other_tokens_is_named(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("ratchet_trt.bench.cpu_peer.START_TOKEN", 4)  # ONNX Runtime and OpenVINO
     path = saved(scripted([f" word{n}" for n in range(9)]), tmp_path)
@@ -150,6 +156,7 @@ def test_a_peer_that_writes_other_tokens_is_named(tmp_path, monkeypatch, caplog)
 def test_ratios_are_against_the_fastest_peers(figures):
     peers, ours, best = figures["peers"], figures["ours"], figures["best_of_peers"]
     assert len(peers) == 7
+    assert [p["name"].split()[0] for p in peers if p["encoder_precision"] == "int8"] == ["OpenVINO"]
     assert all(peer["same_tokens"] for peer in peers if peer["precision"] == "fp32")
     encoder = min(peer["encoder_ms"] for peer in peers if peer["has_encoder"])
     decoder = min(peer["decoder_ms"] for peer in peers)
@@ -221,11 +228,14 @@ def test_without_any_peer_there_is_no_chart(tiny_file, tmp_path, monkeypatch):
 
 def test_openvino_runs_without_its_telemetry(tiny_file):
     program = (
-        "import sys, pathlib, ratchet_trt.bench.peers as p;"
-        "list(p.cpu_peers(pathlib.Path(sys.argv[1]), 1)); print(*sys.modules)"
+        "import sys, pathlib, numpy, ratchet_trt.bench.peers as p;"
+        "peers = p.cpu_peers(pathlib.Path(sys.argv[1]), 1);"
+        "peer = next(x for x in peers if x.encoder_precision == 'int8');"
+        "peer.generate(numpy.eye(64, dtype='f'), 1);"
+        "print(*(name for name, module in sys.modules.items() if module))"
     )
     modules = subprocess.check_output([sys.executable, "-c", program, tiny_file], text=True).split()
-    assert "openvino" in modules
+    assert {"openvino", "nncf"} <= set(modules)
     assert "openvino_telemetry" not in modules
 
 

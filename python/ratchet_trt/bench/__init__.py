@@ -23,7 +23,7 @@ from ..images.arrays import Pixels
 from ..loading import BACKENDS, PRECISIONS, find_model, load
 from ..model import Model
 from ..options import one_of
-from .comparison import compare_on_cpu, compare_on_gpu, exactly
+from .comparison import Options, compare_on_cpu, compare_on_gpu, exactly
 from .limit import machine_limit
 from .machine import peak_memory_mb, processor_name
 from .peers import peers_left_out
@@ -48,14 +48,16 @@ def benchmark(
     runs: int = 30,
     peers: bool = False,
     views: int | None = None,
+    draft: bool = True,
 ) -> dict[str, Any]:
-    """Times reports of exactly `tokens` tokens.
+    """Times reports of exactly `tokens` tokens, by default as `convert` and `load` set them up.
 
     A study has by default two views for a hierarchical model, and all that a RATCHET reads.
     docs/performance.md describes each figure.
     """
     one_of("backend", backend, BACKENDS)
     one_of("precision", precision, PRECISIONS)
+    options = exactly(tokens, draft)
     with _model_file(model, precision, tokens) as path:
         config = json.loads(read_metadata(path)["config"])  # first, or it adds to the peak memory
         load_ms, loaded = timed(
@@ -74,27 +76,28 @@ def benchmark(
                 "gpu": None if loaded.backend == "cpu" else Device.find(device).name,
                 "views": len(study),
                 "tokens": tokens,
+                "draft": draft,
                 "runs": runs,
                 "paper_s": PAPER_SECONDS,
                 "load_ms": load_ms,
-                **_measure(loaded, study, tokens, runs, config),
+                **_measure(loaded, study, options, runs, config),
                 "peers": [],
                 "left_out": peers_left_out(loaded.backend) if peers and is_hierarchical else {},
             }
             rounds = min(runs, _PEER_ROUNDS)
             if loaded.backend == "cpu":
                 if peers:
-                    figures |= compare_on_cpu(loaded, path, study, tokens, rounds)
+                    figures |= compare_on_cpu(loaded, path, study, options, rounds)
                 figures["limit"] = machine_limit(
                     loaded, config, len(study), tokens, figures["impression_tokens"]
                 )
             elif peers and not is_hierarchical:
-                figures |= compare_on_gpu(loaded, path, device, study, tokens, rounds)
+                figures |= compare_on_gpu(loaded, path, device, study, options, rounds)
             return figures
 
 
 def sample_image(size: int = 512) -> Pixels:
-    """A fixed image. With the length fixed too, its content does not change the time."""
+    """A fixed image. With the length fixed too, its content matters only to drafts."""
     return np.random.default_rng(0).random((size, size), dtype=np.float32)
 
 
@@ -114,7 +117,7 @@ def _model_file(model: str, precision: str, tokens: int) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         _log.info("Making the %s size with random weights.", model)
         path = Path(folder) / f"{model}.ratchet"
-        saved_as = "int8" if precision == "auto" else precision
+        saved_as = "fp32" if precision == "auto" else precision
         program = [sys.executable, "-m", f"{__name__}.random_model"]
         arguments = [SIZES[model], saved_as, str(tokens), str(path)]
         # In another process, so that the converter's memory is not counted as the engine's.
@@ -133,26 +136,26 @@ def _impression_tokens(ids: list[int], config: dict[str, Any]) -> int:
 
 
 def _measure(
-    model: Model, study: list[Pixels], tokens: int, runs: int, config: dict[str, Any]
+    model: Model, study: list[Pixels], options: Options, runs: int, config: dict[str, Any]
 ) -> dict[str, Any]:
-    length = exactly(tokens)
-    ids = model.generate(study, **length).token_ids  # touches every page once
+    first = model.generate(study, **options)  # touches every page once
     latencies, timings = [], []
     for _ in range(runs):
-        elapsed, report = timed(lambda: model.generate(study, **length))
+        elapsed, report = timed(lambda: model.generate(study, **options))
         latencies.append(elapsed)
         timings.append(report.timings)
     stages = {stage: statistics.median(run[stage] for run in timings) for stage in timings[0]}
     memory = peak_memory_mb()
 
     batch = [study] * min(runs, _engine.MAX_BATCH)
-    batch_ms = [timed(lambda: list(model.generate_many(batch, **length)))[0] for _ in range(4)]
+    batch_ms = [timed(lambda: list(model.generate_many(batch, **options)))[0] for _ in range(4)]
     return {
-        "impression_tokens": _impression_tokens(ids, config),
+        "impression_tokens": _impression_tokens(first.token_ids, config),
+        "passes": first.passes,
         "median_ms": statistics.median(latencies),
         "p99_ms": float(np.percentile(latencies, 99)),
         "stages_ms": stages,
-        "per_token_ms": stages["decode"] / tokens,
+        "per_token_ms": stages["decode"] / len(first.token_ids),
         "reports_per_second": 1000 / statistics.mean(latencies),
         "batch_size": len(batch),
         "batched_reports_per_second": 1000 * len(batch) / statistics.median(batch_ms[1:]),

@@ -56,9 +56,8 @@ def write_chart(figures: dict[str, Any], path: Path) -> None:
 
     x = _LEFT + limit_ms * scale
     svg.add("line", "limit", x1=x, x2=x, y1=_TOP - 26, y2=bottom - 6)
-    svg.text(
-        x + 7, _TOP - 14, f"the machine's limit in {figures['precision']}: {limit_ms:,.0f}", "note"
-    )
+    limit = f"the machine's limit in {figures['precision']} without drafts: {limit_ms:,.0f}"
+    svg.text(x + 7, _TOP - 14, limit, "note")
     for x, stage in ((_MARGIN, "encoder"), (_MARGIN + 92, "decoder")):
         svg.add("rect", f"peer {stage}", x=x, y=bottom + 11, width=12, height=12)
         svg.text(x + 18, bottom + 22, stage, "note")

@@ -17,12 +17,13 @@ from .peers import Peer, cpu_peers, gpu_peers
 from .timing import Times, interleaved, timed, timed_from_rest
 
 Figures = dict[str, Any]
+Options = dict[str, Any]
 _log = logging.getLogger(__name__)
 
 
-def exactly(tokens: int) -> dict[str, Any]:
-    """The options for a report of this length, with a pass over the weights for every token."""
-    return {"min_tokens": tokens, "max_tokens": tokens, "draft": False}
+def exactly(tokens: int, draft: bool = False) -> Options:
+    """The options for a report of this length. Without drafts, each token takes a pass."""
+    return {"min_tokens": tokens, "max_tokens": tokens, "draft": draft}
 
 
 def report_times(write: Callable[[], Report]) -> Times:
@@ -32,10 +33,10 @@ def report_times(write: Callable[[], Report]) -> Times:
 
 
 def compare_on_gpu(
-    model: Model, path: Path, device: int, study: list[Pixels], tokens: int, rounds: int
+    model: Model, path: Path, device: int, study: list[Pixels], options: Options, rounds: int
 ) -> Figures:
     """One peer at a time, since a small GPU cannot hold them all."""
-    ours = functools.partial(model.generate, study, **exactly(tokens))
+    ours, tokens = functools.partial(model.generate, study, **options), options["max_tokens"]
 
     def compare(peer: Peer) -> Figures:
         theirs = functools.partial(peer.generate, model.preprocess(study), tokens)
@@ -49,11 +50,12 @@ def compare_on_gpu(
 
 
 def compare_on_cpu(
-    model: Model, path: Path, study: list[Pixels], tokens: int, rounds: int
+    model: Model, path: Path, study: list[Pixels], options: Options, rounds: int
 ) -> Figures:
     peers = list(cpu_peers(path, model.threads, len(study)))
     if not peers:
         return {}
+    tokens = options["max_tokens"]
     inputs = {peer: peer.prepare(model, study) for peer in peers}
     with load(path, backend="cpu", precision="fp32", threads=model.threads) as unrounded:
         expected = unrounded.generate(study, **exactly(tokens)).token_ids
@@ -62,7 +64,7 @@ def compare_on_cpu(
         if peer.precision == "fp32" and not same_tokens[peer]:
             _log.warning("%s wrote other tokens than ratchet_trt does in fp32.", peer.name)
 
-    write = functools.partial(model.generate, study, **exactly(tokens))
+    write = functools.partial(model.generate, study, **options)
     turns = {p.name: functools.partial(_peer_times, p, inputs[p], tokens) for p in peers}
     times = interleaved({**turns, "ours": functools.partial(report_times, write)}, rounds)
     ours = times.pop("ours")
@@ -75,6 +77,7 @@ def compare_on_cpu(
             _versus(peer.name, sum(stages.values()), ours["median_ms"])
             | stages
             | {"precision": peer.precision, "has_encoder": peer.has_encoder}
+            | {"encoder_precision": peer.encoder_precision}
             | {"same_tokens": same_tokens[peer]}
         )
     return {"peers": rows, "ours": ours, "best_of_peers": dict(_best(rows, ours, model.precision))}
@@ -91,7 +94,7 @@ def _peer_times(peer: CpuPeer, preprocessed: Pixels, tokens: int) -> Times:
 def _best(rows: list[Figures], ours: Times, precision: str) -> Iterator[tuple[str, Figures]]:
     encoder = min((row for row in rows if row["has_encoder"]), key=lambda row: row["encoder_ms"])
     decoder = min(rows, key=lambda row: row["decoder_ms"])
-    runtime = encoder["name"].rpartition(",")[0]  # every encoder is fp32, whatever the decoder
+    runtime = f"{encoder['name'].rpartition(',')[0]}, {encoder['encoder_precision']}"
     stack_ms = encoder["encoder_ms"] + decoder["decoder_ms"]
     yield "stack", _versus(f"{runtime} + {decoder['name']}", stack_ms, ours["median_ms"])
     if precision == "fp32":

@@ -27,6 +27,7 @@ class CpuPeer(ABC):
 
     name: str
     precision: str
+    encoder_precision = "fp32"
     has_encoder = True  # if not, `encode` only prepares the decoder and its time means nothing
 
     def prepare(self, model: Model, study: list[Pixels]) -> Pixels:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import sys
 from typing import Any
 
@@ -20,24 +22,30 @@ from openvino.op.util import Variable, VariableInfo  # noqa: E402
 
 
 class OpenVinoPeer(CpuPeer):
-    def __init__(self, model: StoredModel, precision: str, threads: int) -> None:
+    def __init__(
+        self, model: StoredModel, precision: str, threads: int, encoder_precision: str
+    ) -> None:
         self.name = f"OpenVINO {openvino.__version__.split('-')[0]}, {precision}"
-        self.precision, self._model = precision, model
-        core = openvino.Core()
-        settings = {
+        self.precision, self.encoder_precision, self._model = precision, encoder_precision, model
+        self._core = openvino.Core()
+        self._settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": "f32",  # or it takes 16 bits, where the processor has them
             "KV_CACHE_PRECISION": "f32",
         }
-        graph = encoder_graph(model, "fp32", views=model.views)
-        encoder = core.read_model(graph.SerializeToString())
-        self._encoder, self._decoder = (
-            core.compile_model(network, "CPU", settings).create_infer_request()
-            for network in (encoder, _StepGraph(model, precision).network)
-        )
+        self._decoder = self._compiled(_StepGraph(model, precision).network)
         self._decoder.get_tensor("beam").data[:] = 0
         self._embedding = self._decoder.get_tensor("embedding").data
+
+    def _compiled(self, network: Any) -> Any:
+        return self._core.compile_model(network, "CPU", self._settings).create_infer_request()
+
+    @functools.cached_property
+    def _encoder(self) -> Any:
+        graph = encoder_graph(self._model, "fp32", views=self._model.views)
+        network = self._core.read_model(graph.SerializeToString())
+        return self._compiled(_in_int8(network) if self.encoder_precision == "int8" else network)
 
     def encode(self, preprocessed: Pixels) -> None:
         cache = self._encoder.infer(as_batch(preprocessed), share_outputs=True)[0]
@@ -52,6 +60,16 @@ class OpenVinoPeer(CpuPeer):
         self._embedding[:] = embedding
         logits: Floats = self._decoder.infer(share_outputs=True)[0]
         return logits
+
+
+def _in_int8(encoder: Any) -> Any:
+    """By OpenVINO's own tool. It calibrates on noise, since the ranges do not change the speed."""
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    noise = np.random.default_rng(0).random(tuple(encoder.input().shape), dtype=np.float32)
+    with contextlib.redirect_stdout(sys.stderr):
+        import nncf
+
+        return nncf.quantize(encoder, nncf.Dataset([noise]), subset_size=1)
 
 
 class _StepGraph:

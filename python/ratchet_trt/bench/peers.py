@@ -79,7 +79,9 @@ def cpu_peers(path: Path, threads: int, views: int | None = None) -> Iterator[Cp
     if _is_installed("OpenVINO", _INSTALL, "openvino", "onnx"):
         from .openvino_peer import OpenVinoPeer
 
-        yield from (OpenVinoPeer(stored, precision, threads) for precision in _PRECISIONS)
+        yield OpenVinoPeer(stored, "fp32", threads, "fp32")
+        calibrates = _is_installed("OpenVINO's int8 encoder", _INSTALL, "nncf")
+        yield OpenVinoPeer(stored, "int8", threads, "int8" if calibrates else "fp32")
     if stored.config["decoder"]["ffn_negative_slope"]:
         _log.warning("CTranslate2 is left out, because it lacks this model's leaky ReLU.")
     elif _is_installed("CTranslate2", _INSTALL, "ctranslate2", "torch"):

@@ -54,6 +54,9 @@ def bench(
         ),
     ] = None,
     runs: Annotated[int, typer.Option(min=1, help="Reports to time.")] = 30,
+    no_draft: Annotated[
+        bool, typer.Option("--no-draft", help="Take a pass over the weights for every token.")
+    ] = False,
     peers: Annotated[bool, typer.Option("--peers", help="Compare with other runtimes.")] = False,
     as_json: JsonOption = False,
     chart: Annotated[
@@ -78,6 +81,7 @@ def bench(
             tokens=tokens,
             views=views,
             runs=runs,
+            draft=not no_draft,
             peers=peers or chart is not None,
         )
         if as_json:
@@ -92,7 +96,7 @@ def bench(
 
 def _rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
     templates = [
-        ("model", "{model}, {precision}, {tokens} tokens, {runs} runs"),
+        ("model", "{model}, {precision}, {tokens} tokens in {passes} passes, {runs} runs"),
         ("machine", "{processor}; {backend}, {cpu_kernels} kernels, {threads} threads"),
         *([("study", "{views} views")] if figures["views"] > 1 else []),
         *(
@@ -117,7 +121,7 @@ def _limit_rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
     if "limit" not in figures:
         return []
     templates = [
-        ("the machine's limit", "{total_ms:.1f} ms"),
+        ("the machine's limit", "{total_ms:.1f} ms with a pass for every token"),
         ("  encode", "{encoder_ms:.1f} ms: {encoder_gflop:.2f} GFLOP at {gflop_per_s:.0f} GFLOP/s"),
         ("  decode", "{decoder_ms:.1f} ms: {token_mb:.1f} MB a token at {gb_per_s:.0f} GB/s"),
     ]
