@@ -15,7 +15,7 @@ from ratchet_trt.convert.networks import DenseNet, Ratchet
 from ratchet_trt.train.data import DataError, read_collection
 from ratchet_trt.train.imagenet import load_densenet
 from ratchet_trt.train.loop import Schedule, optimise
-from ratchet_trt.train.recipes import Recipe, Stage, fine_tuning
+from ratchet_trt.train.recipes import PRESETS, Recipe, Stage, fine_tuning
 from ratchet_trt.train.run import train
 from ratchet_trt.train.text import sentences_of
 from ratchet_trt.train.thresholds import best_threshold
@@ -152,6 +152,29 @@ def test_the_encoder_starts_from_imagenet(start, make, stem, collection, tmp_pat
     learnt = read_checkpoint(tmp_path / "model.ratchet").weights["encoder.conv0.weight"]
     grey = weights[f"{stem}.weight"].sum(1).flatten(1)
     assert functional.cosine_similarity(torch.tensor(learnt).flatten(1), grey).min() > 0.99
+
+
+def test_a_frozen_encoder_stays_as_it_was_while_the_decoder_learns(collection, tmp_path):
+    weights = imagenet_densenet()
+    safetensors.torch.save_file(weights, tmp_path / "imagenet.safetensors")
+    recipe = dataclasses.replace(
+        PRESETS["paper-frozen"],
+        architecture=dataclasses.replace(ARCHITECTURE, vocabulary_size=2000),
+        writing=Stage(20, 8, 1e-2),
+        imagenet=str(tmp_path / "imagenet.safetensors"),
+    )
+    train(collection, recipe, tmp_path / "model.ratchet", tmp_path / "work")
+
+    start = DenseNet(ARCHITECTURE)
+    load_densenet(start, recipe.imagenet)
+    learnt = read_checkpoint(tmp_path / "model.ratchet")
+    assert learnt.architecture.vocabulary_size == 2000  # far more than these reports need
+    # The file has BatchNorm folded into each filter, which only scales it.
+    stem = torch.tensor(learnt.weights["encoder.conv0.weight"]).flatten(1)
+    alike = functional.cosine_similarity(stem, start.conv0.weight.detach().flatten(1))
+    assert_allclose(alike, 1, atol=1e-6)
+    report = ratchet_trt.load(tmp_path / "model.ratchet").generate(phantoms.frontal(99, 0, 0)[0])
+    assert report.findings in {phantoms.sections(*case)[0] for case in CASES}
 
 
 def test_a_threshold_follows_the_labels():

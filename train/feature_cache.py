@@ -33,7 +33,9 @@ class FeatureCache:
                 for first in range(0, len(paths), _IMAGES_AT_ONCE):
                     _log.info("features %d/%d", first, len(paths))
                     part = slice(first, first + _IMAGES_AT_ONCE)
-                    store[part] = features_of(network, paths[part], random.Random(first), team).cpu()
+                    store[part] = features_of(
+                        network, paths[part], random.Random(first), team
+                    ).cpu()
                 store.flush()
         team.wait()
         self._features, self._device = np.load(file, mmap_mode="r"), team.device

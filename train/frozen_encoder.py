@@ -1,4 +1,4 @@
-"""Trains the decoder on whole reports, from the cached features of an encoder that stays as it is."""
+"""Trains the decoder on whole reports, from the cached features of a frozen encoder."""
 
 from __future__ import annotations
 
