@@ -19,7 +19,7 @@ FUZZERS := $(wildcard tests/fuzz/*.cc)
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt engine/CMakeLists.txt $(wildcard models/* engine/cmake/* engine/src/guard/weights.*) \
 	$(shell find python convert train -name '*.py')
 
-.PHONY: demo develop picture test test-gpu test-install fuzz bench lint format clean
+.PHONY: demo develop picture test gpu-kit test-gpu test-install fuzz bench lint format clean
 
 demo: $(VENV)/built $(VENV)/extra-demo  ## Report on a real radiograph, and write its page
 	@$(BIN)/python examples/demo.py
@@ -32,18 +32,11 @@ picture: demo $(VENV)/extra-test  ## Remake the README's picture. Needs Chromium
 test: $(VENV)/built $(VENV)/extra-test  ## Run the tests
 	$(BIN)/python -m pytest
 
-# Needs no network. $(PYTHON) must have PyTorch, pytest and the other packages that
-# docs/tensorrt.md lists; wheels in $(WHEELS) make up for those that it lacks.
-GPU_PYTHON := PYTHONPATH=$(abspath build/gpu/site) $(PYTHON)
-OFFLINE_INSTALL := $(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --target build/gpu/site
-RATCHET_DATA ?= ../shared
+gpu-kit: $(VENV)/built $(VENV)/extra-demo  ## Pack what a GPU machine with no network needs
+	$(BIN)/python tests/gpu_kit/pack.py $(KIT_OPTIONS)
 
-test-gpu:  ## Build offline, and run every GPU test and benchmark
-	rm -rf build/gpu/site
-	$(if $(WHEELS),$(OFFLINE_INSTALL) $(WHEELS)/*.whl)
-	$(OFFLINE_INSTALL) --no-build-isolation --config-settings build-dir=build/gpu/cmake .
-	RATCHET_DATA=$(RATCHET_DATA) RATCHET_REQUIRE_ALL=$(wildcard $(RATCHET_DATA)/conformance) \
-		$(GPU_PYTHON) -m pytest -m gpu tests/gpu benchmarks/test_gpu_speed.py
+test-gpu:  ## Build from that kit, and run the GPU's tests and benchmarks
+	$(PYTHON) tests/gpu_kit/run.py $(KIT_OPTIONS)
 
 test-install: $(VENV)/extra-test  ## Install a wheel, an sdist and a git URL, and run each
 	$(BIN)/python -m pytest tests/install
