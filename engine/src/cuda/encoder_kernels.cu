@@ -69,8 +69,8 @@ class Window {
   int left_;
 };
 
-// A block for each panel of outputs and each kConvolutionSide pixels. Without the 2, ptxas spills
-// a register to fit more blocks on a multiprocessor.
+// A block for each panel of outputs and each kConvolutionSide pixels. Without the second bound,
+// ptxas spills a register to fit more blocks on a multiprocessor.
 template <typename T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>) convolve(const Convolution job) {
   using Block = Product<T, kConvolutionSide>;
