@@ -95,8 +95,8 @@ def test_weights_that_int8_ruins(load_checkpoint):
 
 def test_close_calls_do_not_keep_drafts_short(load_checkpoint):
     """Random logits hardly vary, so rounding that was left uncorrected would swap many."""
-    model = load_checkpoint(random_checkpoint(tiny_with(layers=6, width=256, ffn_width=2600)))
-    assert sum(checked(model, image, **exactly(128)).passes for image in IMAGES[:2]) <= 2 * 16
+    model = load_checkpoint(random_checkpoint(tiny_with(layers=6, width=256, ffn_width=2800)))
+    assert sum(checked(model, image, **exactly(128)).passes for image in IMAGES[:3]) <= 18
 
 
 def test_folded_attention(load_checkpoint):
