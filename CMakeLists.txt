@@ -30,6 +30,9 @@ if(TARGET ratchet_gpu)
 endif()
 if(RATCHET_EMULATOR)
   add_subdirectory(tests/emulator)
+  if(TARGET ratchet_gpu)  # or clang-tidy would read their sources twice
+    set_target_properties(ratchet_gpu _gpu PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
 endif()
 
 if(RATCHET_BUNDLE_MODELS)

@@ -29,8 +29,8 @@ develop: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint  ## Install all tha
 picture: demo $(VENV)/extra-test  ## Remake the README's picture. Needs Chromium
 	$(BIN)/python examples/screenshot.py
 
-test: $(VENV)/built $(VENV)/extra-test  ## Run the tests
-	$(BIN)/python -m pytest
+test: $(VENV)/built $(VENV)/extra-test  ## Run the tests, or those in TESTS
+	$(BIN)/python -m pytest $(TESTS)
 
 gpu-kit: $(VENV)/built $(VENV)/extra-demo  ## Pack what a GPU machine with no network needs
 	$(BIN)/python tests/gpu_kit/pack.py $(KIT_OPTIONS)

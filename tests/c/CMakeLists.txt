@@ -9,10 +9,6 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(-fsanitize=${SANITIZERS})
 add_subdirectory(../../engine engine)
 
-# Parsing the standard library would otherwise take most of the time.
-target_precompile_headers(ratchet_engine PRIVATE
-  <algorithm> <filesystem> <functional> <map> <memory> <mutex> <sstream> <nlohmann/json.hpp>
-)
 # Tracing the arithmetic would slow the fuzzers down, and teach them nothing.
 set(arithmetic
   base/crc32c.cc cpu/kernels/avx2.cc cpu/kernels/avx512.cc cpu/kernels/neon_dot.cc
@@ -21,7 +17,6 @@ set(arithmetic
 list(TRANSFORM arithmetic PREPEND ../../engine/src/)
 set_source_files_properties(${arithmetic} TARGET_DIRECTORY ratchet_engine PROPERTIES
   COMPILE_FLAGS -fno-sanitize=fuzzer-no-link
-  SKIP_PRECOMPILE_HEADERS ON  # they were compiled with other flags
 )
 
 foreach(name boundary write_reports)

@@ -242,6 +242,7 @@ def test_rtx_says_why_an_engine_is_of_no_use(load, monkeypatch, fault, advice):
 
 def test_tensorrts_warnings_are_shown(load, caplog):
     load()
+    caplog.clear()
     logger = library.find_library(86, "12.6").logger
     logger.log(fake_tensorrt.ILogger.Severity.WARNING, "Using an engine of another device.")
     assert [(r.levelname, "another device" in r.message) for r in caplog.records] == [

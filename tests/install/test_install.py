@@ -9,6 +9,7 @@ import pytest
 from pydicom.data import get_testdata_file
 
 import ratchet_trt
+from support.c_library import AS_ONE_FILE
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -17,6 +18,12 @@ def run(*command, cwd):
     done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+@pytest.fixture(autouse=True)
+def quick_builds(monkeypatch):
+    monkeypatch.setenv("SKBUILD_CMAKE_DEFINE", ";".join(map("=".join, AS_ONE_FILE.items())))
+    monkeypatch.setenv("CUDAARCHS", "87")  # `make test` compiles for the others
 
 
 @pytest.fixture

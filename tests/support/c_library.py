@@ -19,6 +19,8 @@ from . import unavailable
 ROOT = Path(__file__).parents[2]
 STRICT_C = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 SANITIZERS = {"address": "address,undefined,fuzzer-no-link", "thread": "thread"}
+# A test's build parses the headers once for each library, which more than halves its time.
+AS_ONE_FILE = {"CMAKE_UNITY_BUILD": "ON", "CMAKE_UNITY_BUILD_BATCH_SIZE": "0"}
 PIXEL_TYPES = {"uint8": 1, "uint16": 2, "float32": 3}
 
 
@@ -39,6 +41,7 @@ def build(source, folder, **settings):
 
 def build_engine(source, folder, **settings):
     json_folder = Path(*nlohmann_json.__path__, "include")
+    settings |= AS_ONE_FILE
     build(source, folder, NLOHMANN_JSON_INCLUDE_DIR=json_folder, RATCHET_CUDA="OFF", **settings)
 
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/error.h"
+#include "cpu/cache_line.h"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>  // its macros do nothing in an ordinary build
@@ -14,7 +15,6 @@
 namespace ratchet::cpu {
 namespace {
 
-constexpr size_t kCacheLine = 64;
 constexpr size_t kMinMapping = size_t{32} << 20;
 
 }  // namespace

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "base/error.h"
+#include "cpu/cache_line.h"
 
 namespace ratchet::cpu {
 namespace {
 
-constexpr size_t kCacheLine = 64;
 // Longer than any gap between the jobs of one report, and too short to notice after it.
 constexpr std::chrono::microseconds kSpinBeforeSleep{300};
 

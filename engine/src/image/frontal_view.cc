@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/range.h"
+
 namespace ratchet {
 namespace {
 
@@ -10,11 +12,6 @@ constexpr int kSide = 24;     // coarse enough to blur ribs and vessels away
 constexpr int kMaxShift = 3;  // for a patient who stands off centre
 
 using Grid = std::array<std::array<float, kSide>, kSide>;
-
-struct Range {
-  int begin;
-  int end;
-};
 
 Range cell_range(const AxisPlacement& axis, int cell) {
   const auto edge = [&](int at) { return static_cast<int>(axis.start + axis.length * at / kSide); };

@@ -12,7 +12,7 @@
 namespace ratchet {
 namespace {
 
-struct Candidate {
+struct JudgedView {
   ChosenView view;
   guard::Verdict verdict;
 };
@@ -25,18 +25,18 @@ ChosenView frame(const Image& image, int index, const Preprocessing& recipe,
 }
 
 // The best frontal view, then the best lateral one, and then the rest by their faults.
-void sort_by_use(std::vector<Candidate>& candidates) {
-  std::ranges::sort(candidates, {}, [](const Candidate& c) {
+void sort_by_use(std::vector<JudgedView>& candidates) {
+  std::ranges::sort(candidates, {}, [](const JudgedView& c) {
     return std::tuple(c.verdict.penalty, -mirror_symmetry(c.view.input), c.view.index);
   });
   const auto second = candidates.begin() + 1;
-  const auto lateral = std::find_if(second, candidates.end(), [](const Candidate& c) {
+  const auto lateral = std::find_if(second, candidates.end(), [](const JudgedView& c) {
     return c.verdict.is_chest && c.verdict.is_lateral;
   });
   if (lateral != candidates.end()) std::rotate(second, lateral, lateral + 1);
 }
 
-std::vector<Warning> warnings_about(std::span<const Candidate> read, bool seeks_lungs) {
+std::vector<Warning> warnings_about(std::span<const JudgedView> read, bool seeks_lungs) {
   const bool has_frontal = read[0].verdict.is_chest && !read[0].verdict.is_lateral;
   std::vector<Warning> warnings;
   for (const auto& [view, verdict] : read) {
@@ -62,7 +62,7 @@ PreparedStudy prepare_study(std::span<const View> views, const Config& config,
   if (views.empty()) fail<ImageError>("a study needs at least one image, but the list is empty.");
   Stopwatch stopwatch;
   const auto images = static_cast<int>(views.size());
-  std::vector<Candidate> candidates;
+  std::vector<JudgedView> candidates;
   candidates.reserve(images);
   for (int i = 0; i < images; ++i) {
     candidates.push_back({frame(views[i].image, i, config.preprocessing, lung_finder),
@@ -72,7 +72,7 @@ PreparedStudy prepare_study(std::span<const View> views, const Config& config,
   const auto read = std::span(candidates).first(std::min(images, config.views));
 
   PreparedStudy study{{}, images, warnings_about(read, lung_finder != nullptr), 0};
-  for (Candidate& candidate : read) study.views.push_back(std::move(candidate.view));
+  for (JudgedView& candidate : read) study.views.push_back(std::move(candidate.view));
   study.milliseconds = stopwatch.lap();
   return study;
 }
