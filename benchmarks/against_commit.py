@@ -1,10 +1,11 @@
 """Times the CPU's defaults against an earlier commit's, on a split of IU X-ray.
 
-python benchmarks/against_commit.py COMMIT [--model FILE] [--split test] [--limit N] [--tokens N]
+python benchmarks/against_commit.py COMMIT [--model FILE] [--tokens N] [--no-table] [--limit N]
 
 Each version runs in a process of its own, and they take turns on each study.
 """
 
+import dataclasses
 import json
 import os
 import subprocess
@@ -15,6 +16,9 @@ import time
 from pathlib import Path
 
 from iu_xray import parser_of_studies, studies_of
+
+from ratchet_trt.convert import read_checkpoint, write_model
+from ratchet_trt.loading import find_model
 
 ROOT = Path(__file__).resolve().parents[1]
 WORKER = """
@@ -47,14 +51,19 @@ def installed(commit):
     return target
 
 
+def without_table(model, folder):
+    """As `convert` writes a checkpoint that comes with no reports."""
+    file = Path(folder) / "model.ratchet"
+    write_model(dataclasses.replace(read_checkpoint(find_model(model)), drafts=()), file)
+    return file
+
+
 def start(model, site=None):
     """With `site`, Python must not set up this checkout's editable install."""
     flags, variables = [], dict(os.environ)
     if site:
-        flags, variables["PYTHONPATH"] = (
-            ["-S"],
-            f"{site}{os.pathsep}{sysconfig.get_path('purelib')}",
-        )
+        flags = ["-S"]
+        variables["PYTHONPATH"] = f"{site}{os.pathsep}{sysconfig.get_path('purelib')}"
     command = [sys.executable, *flags, "-c", WORKER, model]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     return subprocess.Popen(command, env=variables, text=True, **pipes)
@@ -70,13 +79,16 @@ def main():
     parser = parser_of_studies(__doc__)
     parser.add_argument("commit")
     parser.add_argument("--tokens", type=int, metavar="N", help="force reports to this length")
+    parser.add_argument("--no-table", action="store_true", help="leave out the draft table")
     arguments = parser.parse_args()
     studies = studies_of(parser, arguments)
     options = dict.fromkeys(
         ("min_tokens", "max_tokens") if arguments.tokens else (), arguments.tokens
     )
-    with start(arguments.model, installed(arguments.commit)) as old, start(arguments.model) as new:
-        pairs = [[ask(worker, paths, options) for worker in (old, new)] for paths in studies]
+    with tempfile.TemporaryDirectory() as folder:
+        model = without_table(arguments.model, folder) if arguments.no_table else arguments.model
+        with start(model, installed(arguments.commit)) as old, start(model) as new:
+            pairs = [[ask(worker, paths, options) for worker in (old, new)] for paths in studies]
 
     same = sum(before[0] == after[0] for before, after in pairs)
     print(f"{same} of {len(pairs)} reports have the same tokens and the same logprobs.")
