@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pydicom
 from pydicom.data import get_testdata_file
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -36,6 +37,15 @@ def download(wheels, python, machine):
             wheel.unlink()
 
 
+def write_radiograph(file):
+    """Small and uncompressed, since the kit has no room for a JPEG 2000 decoder."""
+    image = pydicom.dcmread(get_testdata_file(file.name, download=False))
+    image.decompress()
+    pixels = image.pixel_array[::4, ::4]
+    image.set_pixel_data(pixels, image.PhotometricInterpretation, image.BitsStored)
+    image.save_as(file)
+
+
 def mib_with_tracked_files(kit):
     tracked = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
     files = [*kit.rglob("*"), *(ROOT / name for name in tracked.split("\0"))]
@@ -56,7 +66,7 @@ def main():
     shutil.copytree(conformance, kit / "conformance", copy_function=shutil.copyfile)
     for folder in (kit / "conformance").glob("**/"):
         folder.chmod(0o755)  # the source may be read-only
-    shutil.copy(get_testdata_file("RG1_J2KI.dcm", download=False), kit)
+    write_radiograph(kit / "RG1_J2KI.dcm")
     download(kit / "wheels", arguments.python, arguments.machine)
     size = mib_with_tracked_files(kit)
     if size > MOST_MIB:
