@@ -19,7 +19,7 @@ from . import unavailable
 ROOT = Path(__file__).parents[2]
 STRICT_C = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 SANITIZERS = {"address": "address,undefined,fuzzer-no-link", "thread": "thread"}
-# A test's build parses the headers once for each library, which more than halves its time.
+# A test's build parses the headers once for each library, and not for each file.
 AS_ONE_FILE = {"CMAKE_UNITY_BUILD": "ON", "CMAKE_UNITY_BUILD_BATCH_SIZE": "0"}
 PIXEL_TYPES = {"uint8": 1, "uint16": 2, "float32": 3}
 
