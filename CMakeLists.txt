@@ -23,7 +23,7 @@ function(add_extension name library)
   install(TARGETS ${name} DESTINATION ratchet_trt)
 endfunction()
 
-add_extension(_engine ratchet_engine csrc/module.cc)
+add_extension(_engine ratchet_engine csrc/config.cc csrc/module.cc csrc/report.cc)
 # A module of its own, so that a CPU never loads CUDA.
 if(TARGET ratchet_gpu)
   add_extension(_gpu ratchet_gpu csrc/gpu_module.cc)

@@ -16,7 +16,7 @@ CXX_FILES := $(shell find engine csrc tests -name '*.cc' -o -name '*.h' -o -name
 C_FILES := $(wildcard examples/*.c tests/c/*.c)
 ARM_ONLY := engine/src/cpu/kernels/neon_dot.cc
 FUZZERS := $(wildcard tests/fuzz/*.cc)
-BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt engine/CMakeLists.txt $(wildcard models/* engine/cmake/* engine/src/guard/weights.*) \
+BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt engine/CMakeLists.txt $(wildcard models/* engine/cmake/* engine/src/guard/*.ratchet) \
 	$(shell find python convert train -name '*.py')
 
 .PHONY: demo develop picture test gpu-kit test-gpu test-install fuzz bench lint format clean

@@ -24,4 +24,6 @@ def test_overlay(benchmark, report):
 
 
 def test_page(benchmark, report):
-    benchmark.extra_info["bytes"] = len(benchmark(report.to_html))
+    page = benchmark(report.to_html)
+    benchmark.extra_info["bytes"] = len(page)
+    assert page.count("data:image/png") > len(report.sentences)  # a map for each, and for words

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..errors import ModelError
 from .architecture import END_TOKEN, GATE_SLOPE, MAX_POSITIONS, PAD_TOKEN, START_TOKEN, Architecture
 from .checkpoint import ATTENTION_PARTS, BATCH_NORM_PARTS, Checkpoint, Weights, weight_shapes
 from .hierarchical.architecture import HierarchicalArchitecture
-
-Json = dict[str, Any]
-ScaleShift = tuple[NDArray[np.float64], NDArray[np.float64]]
+from .image_steps import Json, NetworkBuilder, ScaleShift
 
 
 def lower(checkpoint: Checkpoint) -> tuple[Json, Weights]:
     """The config and the float32 tensors of a model file."""
     arch = checkpoint.architecture
-    encoder = _EncoderBuilder(checkpoint)
-    encoder.add_densenet()
+    encoder = _DenseNet(checkpoint)
     tensors = {**encoder.tensors, "decoder.positions": arch.position_table()}
     tensors |= {ours: checkpoint.weights[theirs] for ours, theirs in _decoder_names(arch)}
     config = {
         "kind": "ratchet",
         "views": arch.views,
-        "encoder": {"buffers": encoder.buffers, "steps": encoder.steps},
+        "encoder": encoder.to_json(),
         "decoder": decoder_config(arch, arch.ffn_negative_slope, arch.mask_pad_queries),
         "tokens": token_config(arch.impression_token),
     }
@@ -139,56 +134,33 @@ def _decoder_names(arch: Architecture) -> Iterator[tuple[str, str]]:
         yield from ((f"{ours}.scale", f"{theirs}.weight"), (f"{ours}.shift", f"{theirs}.bias"))
 
 
-@dataclasses.dataclass(frozen=True)
-class Step:
-    name: str
-    op: str
-    source: int
-    in_channels: int
-    target: int
-    out_channels: int
-    kernel: int = 1
-    stride: int = 1
-    first_channel: int = 0
-    relu: bool = False
-
-
-class _EncoderBuilder:
+class _DenseNet(NetworkBuilder):
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self.arch, self.weights = checkpoint.architecture, checkpoint.weights
-        self.buffers: list[Json] = []
-        self.steps: list[Json] = []
-        self.tensors: Weights = {}
-
-    def add_densenet(self) -> None:
-        arch = self.arch
-        image = self._buffer(arch.image_size, 1)
-        stem = self._buffer((arch.image_size + 1) // 2, arch.stem_channels)
-        self._convolution("encoder.conv0", image, stem, stride=2, after="encoder.norm0")
-        side = (arch.image_size + 3) // 4
-
-        previous = stem
+        arch = self.arch = checkpoint.architecture
+        super().__init__(arch.image_size, arch.image_size)
+        self.weights = checkpoint.weights
+        previous = self.buffer(0, arch.stem_channels, stride=2)
+        self._convolution("encoder.conv0", 0, previous, after="encoder.norm0", stride=2)
         for number, (entering, leaving) in enumerate(arch.block_channels(), 1):
             gates = len(arch.tags) if number == len(arch.blocks) else 0
-            block = self._buffer(side, leaving + gates)
+            block = self.buffer(previous, leaving + gates, stride=2, round_up=number == 1)
             if number == 1:
-                self._pool("encoder.pool0", "max_pool", stem, block, kernel=3)
+                self.pool("encoder.pool0", "max_pool", previous, block, kernel=3, stride=2)
             else:
                 self._transition(f"encoder.transition{number - 1}", previous, block)
-            narrow = self._buffer(side, arch.bottleneck)
+            narrow = self.buffer(block, arch.bottleneck)
             for layer, channels in enumerate(range(entering, leaving, arch.growth), 1):
                 name = f"encoder.denseblock{number}.denselayer{layer}"
-                self._convolution(
-                    f"{name}.conv1", block, narrow, before=f"{name}.norm1", after=f"{name}.norm2"
-                )
+                self._convolution(f"{name}.conv1", block, narrow, f"{name}.norm1", f"{name}.norm2")
                 self._convolution(f"{name}.conv2", narrow, block, first_channel=channels)
-            previous, side = block, side // 2
+            previous = block
         self._projection(previous)
 
     def _transition(self, name: str, source: int, target: int) -> None:
         # Averaging commutes with a 1x1 convolution, and going first quarters its work.
-        pooled = self._buffer(self.buffers[target]["rows"], self.buffers[source]["channels"])
-        self._pool(f"{name}.pool", "average_pool", source, pooled, kernel=2, before=f"{name}.norm")
+        pooled = self.buffer(target, self.buffers[source]["channels"])
+        norm = self._scale_shift(f"{name}.norm")
+        self.pool(f"{name}.pool", "average_pool", source, pooled, before=norm, kernel=2, stride=2)
         self._convolution(f"{name}.conv", pooled, target)
 
     def _projection(self, source: int) -> None:
@@ -202,82 +174,51 @@ class _EncoderBuilder:
             weight = np.hstack([weight, self.weights["tagger.embedding.weight"]])
         if not relu:
             weight, bias = weight * scale, bias + weight @ shift
-        memory = self._buffer(self.buffers[source]["rows"], len(weight))
-        self._linear(name, source, memory, weight, bias, (scale, shift) if relu else None, relu)
+        memory, norm = self.buffer(source, len(weight)), (scale, shift) if relu else None
+        self.convolve(name, source, memory, weight, bias, before=norm, relu=relu)
 
     def _tagger(self, block: int) -> None:
         """Appends 1 - gate for each tag to every cell of `block`."""
         side, tags = self.buffers[block]["rows"], len(self.arch.tags)
-        maps, sums = self._buffer(side, tags), self._buffer(side, tags)
+        maps, sums = self.buffer(block, tags), self.buffer(block, tags)
         weight, bias = self.weights["tagger.evidence.weight"], self.weights["tagger.evidence.bias"]
         norm = self._scale_shift("encoder.last_norm")
-        self._linear("encoder.tagger", block, maps, weight, bias, norm, relu=False)
+        self.convolve("encoder.tagger", block, maps, weight, bias, before=norm)
 
         # This window covers the whole grid from every cell, so it needs no step to broadcast.
         window = 2 * side - 1
-        self._add(Step("encoder.tagger.pool", "average_pool", maps, tags, sums, tags, window))
+        self.pool("encoder.tagger.pool", "average_pool", maps, sums, kernel=window)
 
         # Two ReLUs make the clamp: relu(1 - relu(x)) = 1 - clamp(x, 0, 1).
         scale = np.full(tags, GATE_SLOPE * (window / side) ** 2)
         shift = 0.5 - GATE_SLOPE * self.weights["tagger.thresholds"].astype(np.float64)
-        self._linear("encoder.gates", sums, block, -np.eye(tags), np.ones(tags), (scale, shift))
-
-    def _linear(
-        self,
-        name: str,
-        source: int,
-        target: int,
-        weight: NDArray[Any],
-        bias: NDArray[Any],
-        before: ScaleShift | None,
-        relu: bool = True,
-    ) -> None:
-        """A 1x1 convolution that fills the last channels of `target`."""
-        self.tensors |= {name: weight, f"{name}.bias": bias}
-        outputs, inputs = weight.shape
-        first = self.buffers[target]["channels"] - outputs
-        step = Step(name, "convolution", source, inputs, target, outputs, first_channel=first)
-        self._add(dataclasses.replace(step, relu=relu), before)
-
-    def _pool(
-        self, name: str, op: str, source: int, target: int, kernel: int, before: str | None = None
-    ) -> None:
-        channels = self.buffers[source]["channels"]
-        step = Step(name, op, source, channels, target, channels, kernel, stride=2)
-        self._add(step, self._scale_shift(before) if before else None)
+        flip, first = (-np.eye(tags), np.ones(tags)), weight.shape[1]
+        self.convolve(
+            "encoder.gates",
+            sums,
+            block,
+            *flip,
+            before=(scale, shift),
+            first_channel=first,
+            relu=True,
+        )
 
     def _convolution(
         self,
         name: str,
         source: int,
         target: int,
-        *,
-        stride: int = 1,
-        first_channel: int = 0,
         before: str | None = None,
         after: str | None = None,
+        **fields: Any,
     ) -> None:
         """`before` and `after` name BatchNorms, each of which a ReLU follows."""
         kernel = self.weights[f"{name}.weight"]
-        outputs, inputs, size, _ = kernel.shape
+        outputs = len(kernel)
         scale, shift = self._scale_shift(after) if after else (np.ones(outputs), np.zeros(outputs))
-        self.tensors[name] = kernel.transpose(0, 2, 3, 1).reshape(outputs, -1) * scale[:, None]
-        self.tensors[f"{name}.bias"] = shift
-        step = Step(name, "convolution", source, inputs, target, outputs, size, stride)
-        step = dataclasses.replace(step, first_channel=first_channel, relu=bool(after))
-        self._add(step, self._scale_shift(before) if before else None)
-
-    def _add(self, step: Step, before: ScaleShift | None = None) -> None:
-        if before:
-            scale, shift = before
-            self.tensors[f"{step.name}.preactivation.scale"] = scale
-            self.tensors[f"{step.name}.preactivation.shift"] = shift
-        derived = {"padding": (step.kernel - 1) // 2, "preactivation": before is not None}
-        self.steps.append(dataclasses.asdict(step) | derived)
-
-    def _buffer(self, side: int, channels: int) -> int:
-        self.buffers.append({"rows": side, "columns": side, "channels": channels})
-        return len(self.buffers) - 1
+        folded = kernel * scale[:, None, None, None]
+        norm = self._scale_shift(before) if before else None
+        self.convolve(name, source, target, folded, shift, before=norm, relu=bool(after), **fields)
 
     def _scale_shift(self, norm: str) -> ScaleShift:
         return scale_shift(self.weights, norm, self.arch.batch_norm_epsilon)

@@ -26,7 +26,8 @@ from .files import (
     read_json_object,
     walk,
 )
-from .model_file import AnyCheckpoint, read_model
+from .model_file import AnyCheckpoint
+from .stored_model import read_model
 from .tensor_bundle import read_bundle
 from .tokenizer import find_tokenizer, read_tokenizer
 from .variants import Variant

@@ -3,14 +3,14 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "base/error.h"
 #include "cuda/cuda_backend.h"
 #include "errors.h"
 #include "gil.h"
-#include "gpu/buffers.h"
+#include "gpu/bindings.h"
 #include "gpu/cuda.h"
 #include "gpu/device.h"
 #include "gpu/gpu_backend.h"
-#include "runtime/model.h"
 
 #ifndef RATCHET_GPU_MODULE
 #define RATCHET_GPU_MODULE _gpu
@@ -29,9 +29,9 @@ std::shared_ptr<py::object> share(py::object object) {
           }};
 }
 
-class PythonNetwork final : public BoundNetwork {
+class PythonTask final : public BoundTask {
  public:
-  explicit PythonNetwork(py::object network) : network_(share(std::move(network))) {}
+  explicit PythonTask(py::object task) : task_(share(std::move(task))) {}
 
   bool can_capture(uintptr_t stream) override { return call("can_capture", stream); }
   bool enqueue(uintptr_t stream) override { return call("enqueue", stream); }
@@ -40,51 +40,42 @@ class PythonNetwork final : public BoundNetwork {
   bool call(const char* method, uintptr_t stream) const {
     const py::gil_scoped_acquire locked;
     try {
-      return network_->attr(method)(stream).cast<bool>();
+      return task_->attr(method)(stream).cast<bool>();
     } catch (const py::error_already_set& error) {
       if (!error.matches(PyExc_Exception)) throw;  // Ctrl-C
       fail<BackendError>("a network failed on the GPU: ", error.what());
     }
   }
 
-  std::shared_ptr<py::object> network_;
+  std::shared_ptr<py::object> task_;
 };
 
-// `bind(name, tensors)` raises BackendError if that network has other tensors.
-class PythonNetworks final : public Networks {
+// `bind(name, tensors)` raises BackendError if that task's engine has other tensors.
+class PythonExecutor final : public Executor {
  public:
-  explicit PythonNetworks(std::shared_ptr<py::object> bind) : bind_(std::move(bind)) {}
+  explicit PythonExecutor(std::shared_ptr<py::object> bind) : bind_(std::move(bind)) {}
 
-  std::unique_ptr<BoundNetwork> bind(Network network, const Buffers& buffers) const override {
-    return bind_named(name_of(network), buffers.bindings(network));
-  }
-
-  std::unique_ptr<BoundNetwork> bind_step(const Buffers& buffers, int batch) const override {
-    return bind_named(concat("step-", batch), buffers.step_bindings(batch));
+  std::unique_ptr<BoundTask> bind(const Task& task, const Buffers& buffers) const override {
+    const py::gil_scoped_acquire locked;
+    py::dict by_name;
+    for (const Binding& tensor : bindings_of(task, buffers)) {
+      by_name[py::str(tensor.name)] =
+          py::make_tuple(tensor.address, tensor.type, py::tuple(py::cast(tensor.shape)));
+    }
+    return std::make_unique<PythonTask>((*bind_)(task.name, by_name));
   }
 
   bool takes_any_rows() const override { return false; }
 
  private:
-  std::unique_ptr<BoundNetwork> bind_named(const std::string& network,
-                                           const std::vector<Binding>& tensors) const {
-    const py::gil_scoped_acquire locked;
-    py::dict by_name;
-    for (const Binding& tensor : tensors) {
-      by_name[py::str(tensor.name)] =
-          py::make_tuple(tensor.address, tensor.type, py::tuple(py::cast(tensor.shape)));
-    }
-    return std::make_unique<PythonNetwork>((*bind_)(network, by_name));
-  }
-
   std::shared_ptr<py::object> bind_;
 };
 
 Accelerator make_accelerator(int device, py::object bind) {
-  return {[device, bind = share(std::move(bind))](const ModelFile& /*file*/, const Config& config,
+  return {[device, bind = share(std::move(bind))](const Config& config, const Weights& /*weights*/,
                                                   Precision precision) {
     return make_backend(config, precision, device,
-                        [&] { return std::make_unique<PythonNetworks>(bind); });
+                        [&] { return std::make_unique<PythonExecutor>(bind); });
   }};
 }
 

@@ -11,6 +11,7 @@ find_package(Threads REQUIRED)
 include(cmake/json.cmake)
 
 add_library(ratchet_engine STATIC
+  src/backend/prediction.cc
   src/base/crc32c.cc
   src/cpu/arena.cc
   src/cpu/cpu_backend.cc
@@ -28,43 +29,54 @@ add_library(ratchet_engine STATIC
   src/cpu/rough_bias.cc
   src/cpu/separable.cc
   src/cpu/shortlist.cc
+  src/cpu/slot.cc
   src/cpu/thread_pool.cc
   src/cpu/usable_cores.cc
   src/cpu/winograd.cc
+  src/decoding/beam_search.cc
+  src/decoding/options.cc
+  src/decoding/sampler.cc
+  src/decoding/speculation.cc
+  src/decoding/stack_router.cc
+  src/decoding/token_loop.cc
+  src/gpu/tasks.cc
+  src/guard/embedded_file.cc
   src/guard/guard.cc
-  src/guard/network.cc
-  src/hierarchy/abnormality.cc
-  src/hierarchy/layers.cc
-  src/hierarchy/lung_finder.cc
-  src/hierarchy/study_reader.cc
   src/image/attention_box.cc
   src/image/borders.cc
   src/image/frontal_view.cc
   src/image/preprocess.cc
-  src/model/config.cc
+  src/loader/model_file.cc
+  src/model/binder.cc
+  src/model/config_reader.cc
   src/model/container.cc
   src/model/json_view.cc
   src/model/mapped_file.cc
-  src/model/model_file.cc
   src/model/weights.cc
-  src/runtime/beam_search.cc
-  src/runtime/drafter.cc
+  src/papers/hierarchical/abnormality.cc
+  src/papers/hierarchical/hierarchical.cc
+  src/papers/hierarchical/layers.cc
+  src/papers/hierarchical/lung_finder.cc
+  src/papers/hierarchical/reader.cc
+  src/papers/ratchet/ratchet.cc
+  src/report/compose.cc
+  src/report/evidence.cc
+  src/report/warnings.cc
   src/runtime/generation.cc
   src/runtime/model.cc
-  src/runtime/options.cc
-  src/runtime/prediction.cc
-  src/runtime/report.cc
-  src/runtime/sampler.cc
+  src/runtime/preparation.cc
   src/runtime/self_test.cc
   src/runtime/session_pool.cc
-  src/runtime/study.cc
-  src/runtime/token_loop.cc
   src/text/checks.cc
   src/text/draft_table.cc
   src/text/sentences.cc
   src/text/vocabulary.cc
 )
-include(src/guard/weights.cmake)
+if(RATCHET_BUNDLE_MODELS)
+  set(guard_file ${CMAKE_CURRENT_SOURCE_DIR}/src/guard/guard.ratchet)
+  set_source_files_properties(src/guard/embedded_file.cc PROPERTIES
+    COMPILE_DEFINITIONS RATCHET_GUARD_FILE="${guard_file}" OBJECT_DEPENDS ${guard_file})
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(ratchet_engine PRIVATE src/cpu/kernels/avx2.cc src/cpu/kernels/avx512.cc)
   set_source_files_properties(src/cpu/kernels/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
@@ -95,10 +107,12 @@ set(gpu_sources
   src/cuda/encoder.cc
   src/cuda/encoder_kernels.cu
   src/gpu/advance.cu
+  src/gpu/bindings.cc
   src/gpu/buffers.cc
   src/gpu/cuda.cc
   src/gpu/device.cc
   src/gpu/gpu_backend.cc
+  src/gpu/pipeline.cc
   src/gpu/replay.cc
 )
 list(TRANSFORM gpu_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

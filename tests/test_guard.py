@@ -1,20 +1,22 @@
 import re
 from functools import partial
 from importlib.resources import files
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from ratchet_trt import ImageError, read_image
+from ratchet_trt import ImageError, ModelError, load, read_image
+from ratchet_trt.convert.stored_model import StoredModel
 from ratchet_trt.train.guard import recipe
 from ratchet_trt.train.guard.chests import indiana
-from support import assert_same_report
+from support import ROOT, assert_same_report
 from support.images import dicom, encoded, phantom
 from support.models import scripted
 
 SAMPLES = files("data_store") / "data"  # of the pydicom-data package
+
+GUARD = ROOT / "engine/src/guard/guard.ratchet"
 
 
 @pytest.fixture(scope="module")
@@ -158,8 +160,18 @@ def test_the_recipe_repeats_itself_and_fits_the_engine(shared, tmp_path):
         copy.parent.mkdir()
         copy.write_text("".join(original.read_text().splitlines(keepends=True)[:20]))
         (copy.parent / "images").symlink_to(original.parent / "images")
-    first, second = (
-        recipe.train_guard(tmp_path, tmp_path / run, steps=2, negatives=100) for run in "ab"
-    )
-    assert first == second
-    assert len(first) == (Path(__file__).parents[1] / "engine/src/guard/weights.bin").stat().st_size
+    files = [tmp_path / f"{run}.ratchet" for run in "ab"]
+    for file in files:
+        network = recipe.train_guard(tmp_path, tmp_path / file.stem, steps=2, negatives=100)
+        recipe.write_guard(network, file)
+    first, second, built_in = map(StoredModel.read, [*files, GUARD])
+    assert first.tensors.keys() == built_in.tensors.keys()
+    for name, tensor in first.tensors.items():
+        np.testing.assert_array_equal(tensor, second.tensors[name])
+    for key in ("config", "preprocessing"):
+        assert first.metadata[key] == built_in.metadata[key]
+
+
+def test_the_guard_is_a_model_file_that_writes_no_report():
+    with pytest.raises(ModelError, match=r"guard\.ratchet: is a classifier"):
+        load(GUARD, backend="cpu")

@@ -195,7 +195,8 @@ def test_batches_threads_drafts_and_streams_change_nothing(path, precision):
     alone = [one.generate(study, draft=False, **SHORT) for study in studies]
     assert len({len(report.findings) for report in alone}) > 2  # so a pass mixes the sections
     assert any(report.impression for report in alone)
-    assert all(map(same, alone, three.generate_many(studies, **SHORT)))
+    together = three.generate_many(studies, **SHORT)
+    assert all(same(*pair) for pair in zip(alone, together, strict=True))
     assert all(
         same(three.stream(s, **SHORT).report, r) for s, r in zip(studies, alone, strict=True)
     )

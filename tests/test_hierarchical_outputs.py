@@ -13,7 +13,6 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import ratchet_trt
-from ratchet_trt import _engine
 from ratchet_trt.convert import random_checkpoint, write_model
 from support.commands import run_in
 from support.dicom_tools import assert_valid, cautions, radiograph, saved, texts
@@ -174,7 +173,7 @@ def test_info_and_verify(folder):
         assert row in table
     table = run_in(folder, "verify", *ENGINE[1:])[0]
     assert table.endswith("PASS\n")
-    assert "feature error" in table or _engine.selected_kernels() == "portable"
+    assert "feature error" in table
 
 
 def test_the_service(folder, model):

@@ -150,7 +150,7 @@ def test_the_number_of_views_in_a_file(tiny_file, tmp_path):
         file = resealed(tiny_file, tmp_path / "edited.ratchet", lambda _, m: edit(m["config"]))
         return ratchet_trt.load(file, backend="cpu", threads=1)
 
-    assert load(lambda config: config.pop("views")).max_views == 1
+    assert load(lambda config: config.update(views=3)).max_views == 3
     for views in (0, 65, "2"):
         with pytest.raises(ModelError, match=r"config\.views.*from 1 to 64"):
             load(lambda config, views=views: config.update(views=views))

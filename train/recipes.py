@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..convert import Architecture
-from ..convert.model_file import read_metadata, read_ratchet
+from ..convert.stored_model import checksum_of, read_ratchet
 from .loop import Schedule
 
 
@@ -65,7 +65,7 @@ class Recipe:
 
     def settings(self) -> dict[str, Any]:
         """What a resumed run must share."""
-        start = self.start and read_metadata(self.start)["checksum"]
+        start = self.start and checksum_of(self.start)
         return dataclasses.asdict(self) | {"start": start}
 
 

@@ -14,8 +14,8 @@ import torch
 from ..convert import Architecture, Checkpoint, Tokenizer, write_model
 from ..convert.checkpoint import NOT_FOR_DIAGNOSIS
 from ..convert.drafts import Ngrams, draft_table
-from ..convert.model_file import read_ratchet
 from ..convert.networks import Ratchet
+from ..convert.stored_model import read_ratchet
 from ..text_encoder import TextEncoder
 from . import tagging, work
 from .cards import inherited, limits_of

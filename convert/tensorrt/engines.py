@@ -10,20 +10,15 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import _engine
 from ..._atomic import replacing
 from ...errors import BackendError
-from ..hierarchical.architecture import PATCHES_PER_SIDE
-from ..model_file import StoredModel
-from .graphs import GRAPH_VERSION, cache_graph, encoder_graph, features_graph, step_graph
+from ..stored_model import StoredModel
+from .graphs import GRAPH_VERSION, task_graph
 from .library import Library, Progress
 
 _log = logging.getLogger(__name__)
 _MANIFEST = "manifest.json"
 _GB10 = 121
-_STEPS = {f"step-{batch}": batch for batch in _engine.STEP_BATCH_SIZES}
-NETWORKS = ("encoder", "batch-encoder", *_STEPS)
-HIERARCHICAL_NETWORKS = ("features", "patches", "view", "tags", *_STEPS)
 
 
 @dataclass(frozen=True)
@@ -57,28 +52,10 @@ class Fingerprint:
 
 
 def graphs_of(model: Path, precision: str) -> dict[str, bytes]:
-    """Each network that the runtime needs, by name."""
+    """The graph of each of the runtime's tasks, by name."""
     stored = StoredModel.read(model, narrowed_to=precision)
-    if stored.is_hierarchical:
-        tags = stored.config["tagger"]["top"]
-        graphs = {
-            "features": features_graph(stored, precision, network="encoder"),
-            "patches": features_graph(
-                stored, precision, network="patches", batch=PATCHES_PER_SIDE**2
-            ),
-            "view": cache_graph(stored, precision, source="cross", length=stored.cells),
-            "tags": cache_graph(stored, precision, source="tags", length=tags),
-        }
-    else:
-        graphs = {
-            "encoder": encoder_graph(stored, precision),
-            "batch-encoder": encoder_graph(stored, precision, views=_engine.ENCODER_BATCH),
-        }
-    serialized = {name: graph.SerializeToString() for name, graph in graphs.items()}
-    return serialized | {
-        name: step_graph(stored, precision, batch=batch).SerializeToString()
-        for name, batch in _STEPS.items()
-    }
+    tasks = stored.config.gpu_tasks
+    return {task.name: task_graph(stored, precision, task).SerializeToString() for task in tasks}
 
 
 def write_onnx(graphs: dict[str, bytes], folder: Path) -> None:
@@ -118,8 +95,7 @@ def read_engines(folder: Path, fingerprint: Fingerprint) -> dict[str, bytes]:
         for field, needed in dataclasses.asdict(fingerprint).items():
             if manifest[field] != needed:
                 raise ValueError(f"their {field} is {manifest[field]!r}, but {needed!r} is needed")
-        names = HIERARCHICAL_NETWORKS if "patches" in manifest["sha256"] else NETWORKS
-        engines = {name: (folder / f"{name}.engine").read_bytes() for name in names}
+        engines = {name: (folder / f"{name}.engine").read_bytes() for name in manifest["sha256"]}
         for name, engine in engines.items():
             if _digest(engine) != manifest["sha256"][name]:
                 raise ValueError(f"{name}.engine is damaged")

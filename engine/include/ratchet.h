@@ -208,8 +208,7 @@ typedef struct ratchet_report {
 
   double read_ms, preprocess_ms, encode_ms, decode_ms;
 
-  /* These are NULL or 0 unless the model is hierarchical. An older library's reports end before
-   * them, as `struct_size` shows. */
+  /* These are NULL or 0 unless the model is hierarchical. */
   const float* abnormality; /* the probability that the study is abnormal */
   size_t tag_count;
   const ratchet_tag* tags;        /* the likeliest first; for a normal study, only "normal" */

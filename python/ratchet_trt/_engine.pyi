@@ -5,13 +5,11 @@ from typing import ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-ENCODER_BATCH: int
 FORMAT_VERSION: int
 MAX_BATCH: int
-STEP_BATCH_SIZES: list[int]
 
 def crc32c(data: NDArray[np.uint8], previous: int = 0) -> int: ...
-def check_file(path: PathLike[str]) -> dict[str, str]: ...
+def check_file(path: PathLike[str]) -> tuple[dict[str, str], Config]: ...
 def measure_limits(threads: int, bytes: int) -> tuple[float, float]: ...
 def selected_kernels() -> str: ...
 def supported_kernels() -> list[str]: ...
@@ -21,6 +19,95 @@ def cue_of_prior_study(text: str) -> str | None: ...
 class Precision:
     __members__: ClassVar[dict[str, Precision]]
     name: str
+
+# The lowered config, which engine/src/model/config.h explains.
+
+class BufferShape:
+    rows: int
+    columns: int
+    channels: int
+    pixels: int
+
+class ImageStep:
+    name: str
+    op: Literal["convolution", "separable_convolution", "max_pool", "average_pool", "add"]
+    source: int
+    in_channels: int
+    target: int
+    first_channel: int
+    out_channels: int
+    kernel: int
+    stride: int
+    padding: int
+    preactivation: bool
+    relu: bool
+    overhang: bool
+    accumulates: bool
+
+class Network:
+    name: str
+    batch: int
+    buffers: list[BufferShape]
+    steps: list[ImageStep]
+    input: BufferShape
+    output: BufferShape
+
+class Memory:
+    name: str
+    origin: Literal["network", "host", "stack"]
+    maker: int
+    parts: int
+    part_rows: int
+
+class Sublayer:
+    kind: Literal["self_attention", "cross_attention", "feed_forward"]
+    name: str
+    cache: str
+    memory: int
+
+class Stack:
+    name: str
+    recorded: int
+    opening_token: int | None
+
+class Decoder:
+    width: int
+    heads: int
+    head_width: int
+    ffn_width: int
+    vocabulary_size: int
+    positions: int
+    embedding_scale: float
+    layer_norm_epsilon: float
+    negative_slope: float
+    mask_pad_queries: bool
+    memories: list[Memory]
+    sublayers: list[Sublayer]
+    stacks: list[Stack]
+
+    def sublayers_of(self, stack: int) -> list[Sublayer]: ...
+
+class SpecialTokens:
+    pad: int
+    start: int
+    end: int
+
+class GpuTask:
+    name: str
+    kind: Literal["run", "store", "step"]
+    index: int
+    batch: int
+
+class Config:
+    precision: Precision
+    views: int
+    networks: list[Network]
+    host_networks: list[Network]
+    labels: list[str]
+    decoder: Decoder
+    tokens: SpecialTokens
+    grid: BufferShape
+    gpu_tasks: list[GpuTask]
 
 class Sampling:
     def __init__(self, temperature: float, top_k: int, top_p: float, seed: int | None) -> None: ...
@@ -97,6 +184,7 @@ class Agreement:
     same_tokens: int
     logit_error: float
     attention_error: float
+    networks: int
     feature_error: float
     limit: float
     passed: bool
@@ -107,11 +195,9 @@ class Model:
     card: str
     checksum: str
     tokenizer: str
-    positions: int
-    max_views: int
+    config: Config
     execution: str
     slowdown: str | None
-    attention_shape: tuple[int, int, int]
 
     def __init__(
         self,

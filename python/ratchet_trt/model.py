@@ -53,14 +53,15 @@ class Model:
 
     def __init__(self, engine: _engine.Model, backend: str, fallback: str | None = None) -> None:
         self._open_engine: _engine.Model | None = engine
-        self._attention_shape = engine.attention_shape
+        config = engine.config
+        self._attention_shape = (config.decoder.heads, config.grid.rows, config.grid.columns)
         self.backend: str = backend
         self.precision: str = engine.precision.name
         self.execution: str = engine.execution
         self.fallback: str | None = fallback
         """Why it does not run in the fastest way, where a GPU is present and something failed."""
         self.threads: int = engine.threads
-        self.max_views: int = engine.max_views
+        self.max_views: int = config.views
         self.card: dict[str, Any] = json.loads(engine.card)
         self._load_again: Callable[[str], Model]  # set by `load`
 
@@ -124,7 +125,7 @@ class Model:
             one_of("an option", name, ("strict",))
         checked = _engine.GenerateOptions()
         checked.prefix = self._encode("text", text)
-        checked.only_prefix, checked.max_tokens = True, self._native.positions
+        checked.only_prefix, checked.max_tokens = True, self._native.config.decoder.positions
         self._native.check(checked)
         return self._write([self._prepare(study, is_strict(options))], checked)[0]
 

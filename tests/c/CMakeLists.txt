@@ -12,7 +12,7 @@ add_subdirectory(../../engine engine)
 # Tracing the arithmetic would slow the fuzzers down, and teach them nothing.
 set(arithmetic
   base/crc32c.cc cpu/kernels/avx2.cc cpu/kernels/avx512.cc cpu/kernels/neon_dot.cc
-  cpu/kernels/portable.cc guard/network.cc
+  cpu/kernels/portable.cc
 )
 list(TRANSFORM arithmetic PREPEND ../../engine/src/)
 set_source_files_properties(${arithmetic} TARGET_DIRECTORY ratchet_engine PROPERTIES

@@ -133,9 +133,12 @@ static void structs_of_other_releases(void) {
   FAILS(generate(&(ratchet_generate_options){0}), ARGUMENT_ERROR, "struct_size must be sizeof");
   FAILS(load(path, &(ratchet_load_options){.struct_size = SIZE_MAX}), ARGUMENT_ERROR, "sizeof");
 
-  /* Where programs that were built against an older header expect a report to end. */
-  assert(offsetof(ratchet_report, decode_ms) == 224);
-  assert(offsetof(ratchet_report, abnormality) == 232);
+  /* Programs that were built against release 0.1 have these in their machine code. */
+  assert(offsetof(ratchet_load_options, reserved) == 36);
+  assert(offsetof(ratchet_image, view_position) == 64);
+  assert(offsetof(ratchet_generate_options, user_data) == 72);
+  assert(offsetof(ratchet_model_info, max_views) == 56);
+  assert(offsetof(ratchet_report, regions) == 256);
   assert(expected->struct_size == sizeof *expected);
   assert(!expected->abnormality && !expected->tag_count && !expected->tags && !expected->regions);
 }

@@ -13,8 +13,9 @@ import torch
 
 from ratchet_trt.convert import Tokenizer, random_checkpoint, write_model
 from ratchet_trt.convert.drafts import draft_table
-from ratchet_trt.convert.model_file import PRECISIONS, read_metadata
+from ratchet_trt.convert.model_file import PRECISIONS
 from ratchet_trt.convert.networks import Ratchet
+from ratchet_trt.convert.stored_model import read_header
 from support import tensorflow_checkpoint
 from support.hierarchical import small_with
 from support.models import resealed, save_tokenizer, tiny_with
@@ -127,7 +128,7 @@ def write_checkpoints(corpus, folder):
 
     write_model(checkpoint, folder / "model/tensors", precision="int8")
     (folder / "model/metadata").mkdir()
-    for key, value in read_metadata(folder / "model/tensors").items():
+    for key, value in read_header(folder / "model/tensors")[0].items():
         (folder / "model/metadata" / key).write_text(value, "utf-8")
 
     for index, name in enumerate(FUZZED):

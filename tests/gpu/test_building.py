@@ -14,15 +14,16 @@ from numpy.testing import assert_allclose
 
 from ratchet_trt import BackendError
 from ratchet_trt.convert import random_checkpoint, write_model
-from ratchet_trt.convert.model_file import StoredModel
 from ratchet_trt.convert.networks import Ratchet
+from ratchet_trt.convert.stored_model import StoredModel
 from ratchet_trt.convert.tensorrt.graphs import encoder_graph, step_graph
 from support import fake_tensorrt
 from support.hierarchical import small_with
 from support.models import TINY
 
 NETWORKS = ("encoder", "batch-encoder", "step-1", "step-16")
-HIERARCHICAL_NETWORKS = ("features", "patches", "view", "tags", "step-1", "step-16")
+HIERARCHICAL_NETWORKS = ("features", "patches", "cross", "tags", "step-1", "step-16")
+HIERARCHICAL_NETWORKS += ("impression-step-1", "impression-step-16")
 
 
 def build(source, folder, *options):
@@ -111,53 +112,28 @@ def run(graph, inputs):
 
 
 @torch.no_grad()
-def test_several_studies_views_and_cross_attentions(rtx, tiny_file, tiny_checkpoint):
-    """Against PyTorch, with a second network's cross-attentions run after the first's."""
-    network = Ratchet.from_checkpoint(tiny_checkpoint)
-    second = Ratchet.from_checkpoint(random_checkpoint(TINY, seed=1)).decoder
-    stored = StoredModel.read(tiny_file)
-    for index, layer in enumerate(second.layers):
-        name = f"decoder.{index}.tags"
-        stored.tensors[f"{name}.norm.scale"] = layer.cross_norm.weight.numpy()
-        stored.tensors[f"{name}.norm.shift"] = layer.cross_norm.bias.numpy()
-        for part, weight in layer.cross_attention.state_dict().items():
-            stored.tensors[f"{name}.{part.removesuffix('.weight')}"] = weight.numpy()
+def test_graphs_for_several_studies_and_views(rtx, tiny_file, tiny_checkpoint):
+    network, stored = Ratchet.from_checkpoint(tiny_checkpoint), StoredModel.read(tiny_file)
     shape = {"batch": 2, "views": 3}
-    more = {**shape, "more_cross_attentions": {"tags": 5}}
-    for graph in (encoder_graph(stored, "fp16", **shape), step_graph(stored, "fp16", **more)):
+    for graph in (encoder_graph(stored, "fp16", **shape), step_graph(stored, "fp16", **shape)):
         assert rtx.build(graph.SerializeToString(), 86, lambda _: None)
 
     torch.manual_seed(0)
-    images, tags = torch.rand(2, 3, 64, 64), torch.randn(2, 5, TINY.width)
-    view_counts, tag_counts = (3, 1), (2, 5)
+    images, view_counts = torch.rand(2, 3, 64, 64), (3, 1)
     (cache,) = run(encoder_graph(stored, "fp32", **shape), {"images": images})
     inputs = {
         "history": np.ones((2, 256), np.int32),
         "position": np.zeros(2, np.int32),
         "cross.present": np.int32([np.arange(3) < count for count in view_counts]),
-        "tags.present": np.int32([np.arange(5) < count for count in tag_counts]),
     }
-    for layer, projected in enumerate(second.start(tags).image):
+    for layer in range(TINY.layers):
         for index, part in enumerate(("keys", "values")):
             inputs[f"self.{layer}.{part}"] = np.zeros((2, 4, 256, 8), np.float32)
             inputs[f"cross.{layer}.{part}"] = cache[:, 2 * layer + index]
-            inputs[f"tags.{layer}.{part}"] = getattr(projected, part)
-    logits, attention, _ = run(step_graph(stored, "fp32", **more), inputs)
+    logits, attention, _ = run(step_graph(stored, "fp32", **shape), inputs)
 
-    for row, (views, tag_count) in enumerate(zip(view_counts, tag_counts, strict=True)):
-        hooks = []
-        sources = second.start(tags[None, row, :tag_count]).image
-        for layer, extra, source in zip(
-            network.decoder.layers, second.layers, sources, strict=True
-        ):
-
-            def attend_to_tags(_, __, x, extra=extra, source=source):
-                return extra.cross_norm(x + extra.cross_attention(x, source, 0)[0])
-
-            hooks.append(layer.cross_norm.register_forward_hook(attend_to_tags))
+    for row, views in enumerate(view_counts):
         memory = network.encode(images[row, :views, None]).reshape(1, -1, TINY.width)
         expected, weights = network.decoder(torch.tensor([[1]]), network.decoder.start(memory))
         assert_allclose(logits[row], expected[0, 0], atol=1e-4)
         assert_allclose(attention[row, :, : memory.shape[1]], weights[0, :, 0], atol=1e-5)
-        for hook in hooks:
-            hook.remove()

@@ -60,9 +60,9 @@ def test_a_damaged_or_stale_entry_is_rebuilt(tiny_file, tmp_path, name, damage):
 def test_a_hierarchical_models_engines_are_cached_built_ahead_and_benchmarked(tmp_path):
     path, folder = tmp_path / "small.ratchet", tmp_path / "engines"
     write_model(random_checkpoint(small_with(layers=1, impression_layers=1, views=1)), path)
-    assert builds_for(path) == 6
+    assert builds_for(path) == 8
     next(tmp_path.rglob("tags.engine")).unlink()
-    assert builds_for(path) == 6
+    assert builds_for(path) == 8
     assert CliRunner().invoke(app, ["build", str(path), "-o", str(folder)]).exit_code == 0
     assert builds_for(path, engines=folder) == 0
     figures = benchmark(str(path), backend="tensorrt", tokens=4, runs=1, peers=True)

@@ -1,5 +1,6 @@
 """What the GPU back ends do when things are missing, refused or wrong."""
 
+import dataclasses
 import gc
 import multiprocessing
 import subprocess
@@ -13,6 +14,7 @@ import ratchet_trt
 from ratchet_trt import BackendError, ImageError
 from ratchet_trt.convert import random_checkpoint
 from ratchet_trt.convert.tensorrt import engines, library
+from ratchet_trt.convert.tensorrt.graphs import task_graph
 from ratchet_trt.gpu.engines import BoundEngine
 from support import emulator, fake_tensorrt
 from support.images import phantom
@@ -111,18 +113,13 @@ def test_plain_enqueues_where_capture_fails(load, tiny, monkeypatch, how):
 def test_a_wrong_engine_fails_the_self_test(
     load_checkpoint, monkeypatch, network, tensor, precision
 ):
-    def sabotaged(make):
-        def graph(model, precision, **shape):
-            encoder = "batch-encoder" if shape else "encoder"
-            if network == (f"step-{shape['batch']}" if "batch" in shape else encoder):
-                model = type(model)(model.metadata, model.config, dict(model.tensors))
-                model.tensors[tensor] = -model.tensors[tensor]
-            return make(model, precision, **shape)
+    def sabotaged(model, precision, task):
+        if task.name == network:
+            negated = {tensor: -model.tensors[tensor]}
+            model = dataclasses.replace(model, tensors=model.tensors | negated)
+        return task_graph(model, precision, task)
 
-        return graph
-
-    for name in ("encoder_graph", "step_graph"):
-        monkeypatch.setattr(engines, name, sabotaged(getattr(engines, name)))
+    monkeypatch.setattr(engines, "task_graph", sabotaged)
     with pytest.raises(BackendError, match="failed its self-test"):
         load_checkpoint(attentive(), backend="tensorrt", precision=precision)
 

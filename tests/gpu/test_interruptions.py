@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from ratchet_trt.convert.model_file import StoredModel
+from ratchet_trt.convert.stored_model import StoredModel
 from ratchet_trt.convert.tensorrt.graphs import step_graph
 
 

@@ -5,7 +5,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from ratchet_trt.convert import random_checkpoint, write_model
-from ratchet_trt.convert.model_file import StoredModel
+from ratchet_trt.convert.stored_model import StoredModel
 from ratchet_trt.convert.tensorrt.graphs import encoder_graph, step_graph
 from support.models import tiny_with
 
@@ -39,13 +39,13 @@ def step(stored, change=lambda inputs: None):
 
 @pytest.mark.parametrize("sign", [1, -1], ids=["before a ReLU", "before the pooling"])
 def test_an_overflow_in_the_encoder_is_not_lost(stored, sign):
-    steps = stored.config["encoder"]["steps"]
-    stem = stored.tensors[steps[0]["name"]]
+    steps = stored.config.networks[0].steps
+    stem = stored.tensors[steps[0].name]
     stem[0] = 0
     stem[0, 23:25] = sign * 36_000
     for later in steps:
-        if later["preactivation"]:
-            stored.tensors[f"{later['name']}.preactivation.scale"][0] = -1e-4
+        if later.preactivation:
+            stored.tensors[f"{later.name}.preactivation.scale"][0] = -1e-4
     assert np.isfinite(encode(stored, 0.5)).all()
     assert not np.isfinite(encode(stored, 1)).any()
 

@@ -86,6 +86,38 @@ def test_an_overflow_does_not_linger_in_an_absent_view(platform, load_checkpoint
 def test_the_self_test_meets_present_and_absent_views(
     emulated, load_checkpoint, monkeypatch, fault, batch
 ):
+    from ratchet_trt.convert.tensorrt.step import StepGraph  # the others do without onnx
+
+    memory_mask = StepGraph._memory_mask
+
+    def faulty(step, memory):
+        right, length = memory_mask(step, memory), step.model.rows_of(memory)
+        hidden = (np.arange(length) >= length // 2) & (fault == "hides the second view")
+        return step.constant(-1e9 * hidden, np.float32) if step.batch == batch else right
+
+    monkeypatch.setattr(StepGraph, "_memory_mask", faulty)
+    checkpoint = random_checkpoint(dataclasses.replace(SMALL, views=2))
+    weights = checkpoint.weights
+    # The first channel overflows for white, which the self-test's images do not reach.
+    weights["encoder.conv0.weight"][0] = 0
+    weights["encoder.conv0.weight"][0, 0, 3, 3:5] = 36_000
+    for part, value in {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}.items():
+        weights[f"encoder.norm0.{part}"][0] = value
+    for name in ("denseblock1.denselayer1.norm1", "transition1.norm"):
+        weights[f"encoder.{name}.weight"][0] = 1e-4
+    model = load_checkpoint(checkpoint, backend=platforms.backend(platform), threads=1)
+    dim, bright = phantom() // 2, phantom() | 0xFE
+    expected = model.logits(dim, TOKENS)
+    assert np.isnan(model.logits([bright, bright], TOKENS)).all()
+    assert np.array_equal(model.logits(dim, TOKENS), expected)
+    assert np.isfinite(expected).all()
+
+
+@pytest.mark.parametrize("batch", [1, 16])
+@pytest.mark.parametrize("fault", ["hides nothing", "hides the second view"])
+def test_the_self_test_meets_present_and_absent_views(
+    emulated, load_checkpoint, monkeypatch, fault, batch
+):
     from ratchet_trt.convert.tensorrt import graphs  # the others do without onnx
 
     source = graphs._Step.source

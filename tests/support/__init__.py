@@ -1,11 +1,13 @@
 """Inputs that the tests make for themselves."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports home by default
 
+ROOT = Path(__file__).parents[2]
 VARIANTS = ("tf2020", "tf2023", "torch2021")
 
 

@@ -14,9 +14,8 @@ from pathlib import Path
 import nlohmann_json
 import numpy as np
 
-from . import unavailable
+from . import ROOT, unavailable
 
-ROOT = Path(__file__).parents[2]
 STRICT_C = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 SANITIZERS = {"address": "address,undefined,fuzzer-no-link", "thread": "thread"}
 # A test's build parses the headers once for each library, and not for each file.

@@ -34,9 +34,10 @@ class PyTorchEngines:
             "encoder": self._encode,
             "features": self._features,
             "patches": self._patches,
-            "view": lambda views: self._project(views, "cross"),
+            "cross": lambda views: self._project(views, "cross"),
             "tags": lambda views: self._project(views, "tags"),
             "step": self._step if isinstance(self._network, Ratchet) else self._hierarchical_step,
+            "impression": self._hierarchical_step,
         }[network.removeprefix("batch-").split("-")[0]]
         run = torch.no_grad()(lambda: compute(views))
         work = emulator.as_work(run)
@@ -88,10 +89,9 @@ class PyTorchEngines:
         decoder, arch = self._network.decoder, self._network.arch
         history, column = views["history"].long(), views["position"].long()[:, None]
         token = history.gather(1, column)
-        x = y = decoder.embedding(token) * math.sqrt(arch.width) + decoder.positions[column]
-        is_future = torch.arange(history.shape[1], device=x.device) > column
-        is_unseen = is_future | (history == PAD_TOKEN)
-        in_impression = (history == arch.impression_token).cumsum(1) > 0
+        x = decoder.embedding(token) * math.sqrt(arch.width) + decoder.positions[column]
+        index = torch.arange(history.shape[1], device=x.device)
+        is_unseen = (index > column) | (history == PAD_TOKEN)
         rows = []
 
         def attend(sublayer, x, cache, is_hidden=None, new=None):
@@ -104,20 +104,20 @@ class PyTorchEngines:
             update, weights = sublayer(x, KeysValues(*cached), mask)
             return sublayer.norm(x + update), weights.flatten(1)
 
-        for n, layer in enumerate(decoder.findings):
-            x, _ = attend(layer.text, x, f"self.{n}", is_unseen, layer.text.project(x))
-            x, attention = attend(layer.cross, x, f"cross.{n}", _is_absent(views))
-            x = layer.ffn(attend(layer.tags, x, f"tags.{n}")[0])
-        for n, layer in enumerate(decoder.impression):
-            name, is_hidden = f"impression.{n}", is_unseen | ~in_impression
-            y, _ = attend(layer.text, y, f"{name}.self", is_hidden, layer.text.project(y))
-            y, weights = attend(
-                layer.cross, y, f"{name}.cross", in_impression, layer.cross.project(x)
-            )
-            y = layer.ffn(y)
-        if decoder.impression:
-            x = y.where(in_impression.gather(1, column)[..., None], x)
-            attention = torch.cat([attention, weights], dim=1)
+        if "start" in views:
+            is_finding = index < views["start"][:, None]
+            for n, layer in enumerate(decoder.impression):
+                text, new = f"self.{arch.layers + n}", layer.text.project(x)
+                x, _ = attend(layer.text, x, text, is_unseen | is_finding, new)
+                x, attention = attend(layer.cross, x, f"findings.{n}", ~is_finding)
+                x = layer.ffn(x)
+        else:
+            for n, layer in enumerate(decoder.findings):
+                x, _ = attend(layer.text, x, f"self.{n}", is_unseen, layer.text.project(x))
+                x, attention = attend(layer.cross, x, f"cross.{n}", _is_absent(views))
+                x = layer.ffn(attend(layer.tags, x, f"tags.{n}")[0])
+            for for_later in (layer.cross.project(x) for layer in decoder.impression):
+                rows.extend((for_later.keys, for_later.values))
         results = decoder.output(x), attention, torch.stack(rows, dim=1)
         for name, result in zip(("logits", "attention", "new_rows"), results, strict=True):
             views[name].copy_(result.view_as(views[name]))

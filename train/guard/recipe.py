@@ -1,6 +1,6 @@
 """Trains the guard's network.
 
-python -m ratchet_trt.train.guard.recipe DATA --work FOLDER -o engine/src/guard/weights.bin
+python -m ratchet_trt.train.guard.recipe DATA --work FOLDER -o engine/src/guard/guard.ratchet
 """
 
 from __future__ import annotations
@@ -18,15 +18,31 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ...convert.classifier import Layer, write_classifier
 from ..loop import Schedule, optimise
 from .chests import indiana, other_hospitals
 from .negatives import Painter, Plane, shrunk
-from .variations import varied
+from .variations import SIDE, varied
 
-# These follow engine/src/guard/. A chest's class is 8 * lateral + 4 * inverted + quarter turns.
 LAYERS = ((5, 2, 16), (3, 2, 32), (3, 2, 48), (3, 1, 48), (3, 2, 64), (4, 1, 48))
-NO_CHEST = 16
+# As engine/src/guard/ expects: a chest's class is 8 * lateral + 4 * inverted + quarter turns.
+LABELS = [
+    *(
+        f"{view}{tone}_turned_{degrees}"
+        for view in ("frontal", "lateral")
+        for tone in ("", "_inverted")
+        for degrees in (0, 90, 180, 270)
+    ),
+    "not_chest",
+]
+NO_CHEST = LABELS.index("not_chest")
 
+_CARD = {
+    "name": "guard",
+    "data": "Chest radiographs of the sources in models/NOTICE.md, and painted pictures.",
+    "licence": "For non-commercial use. See models/NOTICE.md.",
+    "intended_use": "Telling an upright frontal chest radiograph from other images.",
+}
 _PER_BATCH = {"frontal": 20, "other hospitals": 8, "lateral": 10, "negative": 26}
 
 
@@ -79,20 +95,19 @@ def draw_batch(pools: dict[str, Tensor], rng: random.Random) -> tuple[Tensor, Te
     return thumbnails, torch.tensor(classes)
 
 
-def weights_of(network: nn.Sequential) -> bytes:
-    """Each layer's kernel [rows, columns, inputs, outputs] and bias, in little-endian fp16."""
+def write_guard(network: nn.Sequential, output: Path) -> None:
     *hidden, last = (module for module in network.eval() if isinstance(module, nn.Conv2d))
     norms = (module for module in network if isinstance(module, nn.BatchNorm2d))
-    layers = [*map(nn.utils.fuse_conv_bn_eval, hidden, norms), last]
-    tensors = [
-        tensor.permute(2, 3, 1, 0) if tensor.ndim == 4 else tensor
-        for layer in layers
-        for tensor in layer.parameters()
-    ]
-    return b"".join(tensor.detach().numpy().astype("<f2").tobytes() for tensor in tensors)
+    layers = []
+    for layer in (*map(nn.utils.fuse_conv_bn_eval, hidden, norms), last):
+        weight, bias = (tensor.detach().numpy() for tensor in layer.parameters())
+        layers.append(Layer(weight, bias, layer.stride[0], int(layer.padding[0])))
+    write_classifier(output, SIDE, layers, LABELS, _CARD)
 
 
-def train_guard(data: Path, work: Path, steps: int = 16_000, negatives: int = 40_000) -> bytes:
+def train_guard(
+    data: Path, work: Path, steps: int = 16_000, negatives: int = 40_000
+) -> nn.Sequential:
     """Run again with the same `work` folder to resume."""
     work.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
@@ -103,19 +118,19 @@ def train_guard(data: Path, work: Path, steps: int = 16_000, negatives: int = 40
         return functional.cross_entropy(logits_of(network, thumbnails), classes)
 
     optimise(network, loss_at, Schedule(steps, 4e-3, weight_decay=0.05), work / "guard.pt")
-    return weights_of(network)
+    return network
 
 
 def main(
     data: Annotated[Path, typer.Argument(exists=True, help="Holds iu-xray and lung-boxes.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The weights to write.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     work: Annotated[Path, typer.Option(help="For checkpoints. Give the same folder to resume.")],
 ) -> None:
     """Train the guard's network."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("ratchet_trt").setLevel(logging.INFO)
     torch.set_num_threads(1)  # the order of sums, and so the result, depends on the count
-    output.write_bytes(train_guard(data, work))
+    write_guard(train_guard(data, work), output)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...convert import HierarchicalArchitecture
-from ...convert.model_file import read_metadata
+from ...convert.stored_model import checksum_of
 from ..recipes import Stage
 
 ABLATIONS = ("adnet", "impression-decoder")
@@ -49,7 +49,7 @@ class HierarchicalRecipe:
 
     def settings(self) -> dict[str, Any]:
         """What a resumed run must share, beside its data. An ablation reuses the other stages."""
-        start = self.start and read_metadata(self.start)["checksum"]
+        start = self.start and checksum_of(self.start)
         unrecorded = dict.fromkeys(("lung_boxes", "nih", "without"))
         return dataclasses.asdict(self) | unrecorded | {"start": start}
 

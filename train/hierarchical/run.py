@@ -19,7 +19,7 @@ from ...convert.checkpoint import NOT_FOR_DIAGNOSIS
 from ...convert.drafts import Ngrams
 from ...convert.hierarchical.architecture import NORMAL_TAG
 from ...convert.hierarchical.networks import Hierarchical
-from ...convert.model_file import read_model
+from ...convert.stored_model import read_model
 from ...images import read_image
 from ...loading import find_model
 from ...text_encoder import TextEncoder

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...convert.model_file import read_ratchet
 from ...convert.networks import Ratchet
+from ...convert.stored_model import read_ratchet
 from ...loading import find_model
 from .pictures import Cache
 

@@ -36,13 +36,14 @@ ratchet_tag to_c(const Tag& tag) {
 }
 
 ratchet_regions to_c(const std::optional<Regions>& found) {
-  static_assert(kPatches == RATCHET_PATCHES);
   ratchet_regions regions{};
   if (!found) return regions;
   regions.lungs = to_c(found->lungs.value_or(Box{}));
   regions.crop = to_c(found->crop);
-  std::ranges::transform(found->patches, regions.patches, [](const Box& box) { return to_c(box); });
-  std::ranges::copy(found->patch_map, regions.patch_map);
+  for (size_t i = 0; i < std::min<size_t>(found->patches.size(), RATCHET_PATCHES); ++i) {
+    regions.patches[i] = to_c(found->patches[i]);
+    regions.patch_map[i] = found->patch_map[i];
+  }
   return regions;
 }
 
@@ -57,6 +58,7 @@ const To* fill(std::vector<To>& to, const std::vector<From>& from) {
 
 OwnedReport::OwnedReport(Report report, const Config& config, double read_milliseconds)
     : ratchet_report{}, report_(std::move(report)) {
+  const Assessment& assessment = report_.assessment;
   static_cast<ratchet_report&>(*this) = {
       .struct_size = sizeof(ratchet_report),
       .text = text_of(report_.text),
@@ -75,8 +77,8 @@ OwnedReport::OwnedReport(Report report, const Config& config, double read_millis
       .token_boxes = fill(token_boxes_, report_.token_boxes),
       .heads = static_cast<size_t>(config.decoder.heads),
       .images = static_cast<size_t>(report_.images),
-      .rows = static_cast<size_t>(config.encoder.output().rows),
-      .columns = static_cast<size_t>(config.encoder.output().columns),
+      .rows = static_cast<size_t>(config.grid().rows),
+      .columns = static_cast<size_t>(config.grid().columns),
       .attention = report_.attention.data(),
       .head_attention = report_.head_attention.data(),
       .grids = fill(grids_, report_.grids),
@@ -84,10 +86,10 @@ OwnedReport::OwnedReport(Report report, const Config& config, double read_millis
       .preprocess_ms = report_.timings.preprocess,
       .encode_ms = report_.timings.encode,
       .decode_ms = report_.timings.decode,
-      .abnormality = report_.abnormality ? &*report_.abnormality : nullptr,
-      .tag_count = report_.tags.size(),
-      .tags = report_.abnormality ? fill(tags_, report_.tags) : nullptr,
-      .regions = report_.abnormality ? fill(regions_, report_.regions) : nullptr};
+      .abnormality = assessment.abnormality ? &*assessment.abnormality : nullptr,
+      .tag_count = assessment.tags.size(),
+      .tags = assessment.abnormality ? fill(tags_, assessment.tags) : nullptr,
+      .regions = assessment.abnormality ? fill(regions_, assessment.regions) : nullptr};
 }
 
 }  // namespace ratchet::c

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ratchet.h"
-#include "runtime/report.h"
+#include "report/report.h"
 
 namespace ratchet::c {
 

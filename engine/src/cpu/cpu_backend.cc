@@ -11,56 +11,71 @@
 namespace ratchet::cpu {
 namespace {
 
-class CpuSession final : public Session {
+// One session's buffers for a network.
+class NetworkRunner {
  public:
-  CpuSession(const Config& config, const Context& context, const ImageNetwork& encoder,
-             const ImageNetwork* patches, const Decoder& decoder)
-      : context_(context),
-        encoder_(encoder),
-        patches_(patches),
-        encoder_state_(encoder.new_state(arena_, context.pool.size())),
-        decoder_state_(context, decoder, config) {
-    if (!config.hierarchy) return;
-    embeddings_.resize(kPatches * config.hierarchy->patches.output().size());
-    for (int thread = 0; thread < std::min(context.pool.size(), kPatches); ++thread) {
-      patch_states_.push_back(patches->new_state(arena_, 1));
+  NetworkRunner(const ThreadPool& pool, const ImageNetwork& network, Arena& arena)
+      : pool_(pool), network_(network), batch_(network.config().batch) {
+    if (batch_ == 1) {
+      states_.push_back(network.new_state(arena, pool.size()));
+      return;
+    }
+    outputs_.resize(batch_ * network.config().output().size());
+    for (int thread = 0; thread < std::min(pool.size(), batch_); ++thread) {
+      states_.push_back(network.new_state(arena, 1));
     }
   }
 
-  void encode(std::span<const ViewInput> views) override {
-    for (const auto& [slot, view, pixels] : views) store_view(slot, view, features(pixels));
-  }
-
-  std::span<const float> features(std::span<const float> pixels) override {
-    return encoder_.run(pixels, encoder_state_);
-  }
-
-  // Each thread takes whole patches, so none waits for another or reads what another wrote.
-  std::span<const float> embed_patches(std::span<const float> patches) override {
-    const size_t pixels = patches.size() / kPatches;
-    const size_t width = embeddings_.size() / kPatches;
-    std::atomic<size_t> next = 0;
-    context_.pool.run([&](Slice slice) {
-      if (slice.index >= std::ssize(patch_states_)) return;
-      for (size_t patch = next++; patch < kPatches; patch = next++) {
+  // The threads share one image. Of several, each thread takes whole images, so that none waits for
+  // another or reads what another wrote.
+  std::span<const float> run(std::span<const float> images) {
+    if (batch_ == 1) return network_.run(images, states_.front());
+    const size_t pixels = images.size() / batch_;
+    const size_t values = outputs_.size() / batch_;
+    std::atomic<int> next = 0;
+    pool_.run([&](Slice slice) {
+      if (slice.index >= std::ssize(states_)) return;
+      for (int image = next++; image < batch_; image = next++) {
         std::ranges::copy(
-            patches_->run(patches.subspan(patch * pixels, pixels), patch_states_[slice.index]),
-            &embeddings_[patch * width]);
+            network_.run(images.subspan(image * pixels, pixels), states_[slice.index]),
+            &outputs_[image * values]);
       }
     });
-    return embeddings_;
+    return outputs_;
   }
 
-  void store_view(int slot, int view, std::span<const float> memory) override {
-    decoder_state_.add_view(slot, view, memory.data());
+ private:
+  const ThreadPool& pool_;
+  const ImageNetwork& network_;
+  int batch_;
+  std::vector<ImageNetwork::State> states_;
+  std::vector<float> outputs_;
+};
+
+class CpuSession final : public Session {
+ public:
+  CpuSession(const Config& config, const Context& context, std::span<const ImageNetwork> networks,
+             const Decoder& decoder)
+      : config_(config), decoder_state_(context, decoder, config) {
+    for (const ImageNetwork& network : networks) {
+      runners_.emplace_back(context.pool, network, arena_);
+    }
   }
 
-  void store_tags(int slot, std::span<const float> memory) override {
-    decoder_state_.add_tags(slot, memory.data());
+  std::span<const float> run(int network, std::span<const float> images) override {
+    return runners_[network].run(images);
   }
 
-  std::span<const Prediction> forward(std::span<const Row> rows, Exact exact) override {
-    return decoder_state_.forward(rows, exact);
+  void store(int memory, std::span<const MemoryPart> parts) override {
+    const MemoryConfig& config = config_.decoder.memories[memory];
+    for (const auto& [slot, part, input] : parts) {
+      const auto rows = config.origin == Origin::kNetwork ? run(config.maker, input) : input;
+      decoder_state_.store(memory, slot, part, rows.data());
+    }
+  }
+
+  std::span<const Prediction> forward(int stack, std::span<const Row> rows, Exact exact) override {
+    return decoder_state_.forward(stack, rows, exact);
   }
 
   void copy_slot(int from, int to, Range positions) override {
@@ -73,31 +88,22 @@ class CpuSession final : public Session {
   int rough_rows() const override { return decoder_state_.rough_rows(); }
 
  private:
+  const Config& config_;
   Arena arena_{Arena::Pages::kHuge};
-  const Context& context_;
-  const ImageNetwork& encoder_;
-  const ImageNetwork* patches_;  // only a hierarchical model has one
-  ImageNetwork::State encoder_state_;
-  std::vector<ImageNetwork::State> patch_states_;  // one for each thread
-  std::vector<float> embeddings_;
+  std::vector<NetworkRunner> runners_;
   DecoderState decoder_state_;
 };
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const ModelFile& file, const Config& config, const Settings& settings)
+  CpuBackend(const Config& config, const Weights& weights, const Settings& settings)
       : config_(config),
         context_{settings.kernels, ThreadPool(settings.threads)},
-        encoder_(context_, config.encoder, file.weights.encoder, settings.precision, weights_),
-        decoder_(context_, file, settings, weights_) {
-    if (!config.hierarchy || !file.weights.hierarchy) return;
-    patches_ = std::make_unique<ImageNetwork>(context_, config.hierarchy->patches,
-                                              file.weights.hierarchy->patches, settings.precision,
-                                              weights_);
-  }
+        networks_(pack_networks(weights, settings.precision)),
+        decoder_(context_, config.decoder, weights, settings, weights_) {}
 
   std::unique_ptr<Session> new_session() const override {
-    return std::make_unique<CpuSession>(config_, context_, encoder_, patches_.get(), decoder_);
+    return std::make_unique<CpuSession>(config_, context_, networks_, decoder_);
   }
 
   int concurrency() const override { return std::max(context_.pool.size(), usable_cores()); }
@@ -105,20 +111,29 @@ class CpuBackend final : public Backend {
   const char* execution() const override { return execution_.c_str(); }
 
  private:
+  std::vector<ImageNetwork> pack_networks(const Weights& weights, Precision precision) {
+    std::vector<ImageNetwork> networks;
+    networks.reserve(config_.networks.size());
+    for (const NetworkConfig& network : config_.networks) {
+      networks.emplace_back(context_, network, weights.networks[networks.size()], precision,
+                            weights_);
+    }
+    return networks;
+  }
+
   const Config& config_;
   Context context_;
   std::string execution_ = std::string(context_.kernels.name) + " kernels";
   Arena weights_{Arena::Pages::kHuge};
-  ImageNetwork encoder_;
+  std::vector<ImageNetwork> networks_;
   Decoder decoder_;
-  std::unique_ptr<ImageNetwork> patches_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const ModelFile& file, const Config& config,
+std::unique_ptr<Backend> make_backend(const Config& config, const Weights& weights,
                                       const Settings& settings) {
-  return std::make_unique<CpuBackend>(file, config, settings);
+  return std::make_unique<CpuBackend>(config, weights, settings);
 }
 
 }  // namespace ratchet::cpu

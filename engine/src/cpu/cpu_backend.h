@@ -2,9 +2,8 @@
 
 #include <memory>
 
+#include "backend/backend.h"
 #include "cpu/kernels/kernels.h"
-#include "model/model_file.h"
-#include "runtime/backend.h"
 
 namespace ratchet::cpu {
 
@@ -16,8 +15,8 @@ struct Settings {
   bool rough_weights = false;   // likewise
 };
 
-// Copies the weights out of `file`. `config` is the file's, and must outlive the back end.
-std::unique_ptr<Backend> make_backend(const ModelFile& file, const Config& config,
+// Copies the weights. `config` must outlive the back end.
+std::unique_ptr<Backend> make_backend(const Config& config, const Weights& weights,
                                       const Settings& settings);
 
 }  // namespace ratchet::cpu

@@ -1,6 +1,6 @@
 #include "cpu/decoder.h"
 
-#include <optional>
+#include <span>
 
 #include "cpu/folding.h"
 
@@ -11,87 +11,96 @@ namespace {
 constexpr int64_t kWeightsWorthRounding = 1 << 23;
 
 bool rough_weights_pay(const DecoderConfig& sizes, Precision precision) {
-  const int64_t outputs =
-      sizes.layers * (6 * int64_t{sizes.attention_width()} + 2 * int64_t{sizes.ffn_width}) +
-      sizes.vocabulary_size;
+  int64_t outputs = sizes.vocabulary_size;
+  const Range first_stack = sizes.stacks.front().sublayers;
+  for (int index = first_stack.begin; index < first_stack.end; ++index) {
+    const SublayerKind kind = sizes.sublayers[index].kind;
+    const int64_t matrices = kind == SublayerKind::kSelfAttention ? 4 : 2;
+    outputs +=
+        matrices * (kind == SublayerKind::kFeedForward ? sizes.ffn_width : sizes.attention_width());
+  }
   return precision != Precision::kInt8 && outputs * sizes.width >= kWeightsWorthRounding;
 }
 
-class LayerPacker {
+class Packer {
  public:
-  LayerPacker(const Context& context, const ModelFile& file, Precision precision, Arena& arena)
-      : context_(context), file_(file), precision_(precision), arena_(arena) {}
+  Packer(const Context& context, const Weights& weights, Precision precision, Arena& arena)
+      : context_(context), weights_(weights), precision_(precision), arena_(arena) {}
 
   PackedMatrix pack(std::initializer_list<Linear> parts) const {
-    file_.container.file().release_pages();  // so that the weights are never resident twice
+    weights_.release_pages();
     return {context_.kernels, parts, precision_, arena_};
   }
 
-  // All that a token reads.
-  Decoder::Layer layer(const DecoderLayerWeights& weights,
-                       const std::optional<FoldedForText>& folded) const {
-    const auto& [self, cross, tags, ffn] = weights;
-    return {.self_input =
-                folded ? pack({folded->query.view()}) : pack({self.query, self.key, self.value}),
-            .self_output = pack({folded ? folded->output.view() : self.output}),
-            .self_norm = copy_to(arena_, self.norm),
-            .cross = attention(cross, folded.has_value()),
-            .tags = tags ? std::optional(attention(*tags, false)) : std::nullopt,
-            .ffn_up = pack({ffn.up}),
-            .ffn_down = pack({ffn.down}),
-            .ffn_norm = copy_to(arena_, ffn.norm)};
+  // All that a token reads. Where attention is folded, self-attention comes with its `products`.
+  PackedSublayer for_tokens(SublayerKind kind, const SublayerWeights& source, bool folded,
+                            const std::optional<FoldedForText>& products) const {
+    PackedSublayer packed{};
+    if (products) {
+      packed.input = pack({products->query.view()});
+      packed.output = pack({products->output.view()});
+    } else if (kind == SublayerKind::kFeedForward || !folded) {
+      packed.input = kind == SublayerKind::kSelfAttention
+                         ? pack({source.input, source.key, source.value})
+                         : pack({source.input});
+      packed.output = pack({source.output});
+    }
+    packed.norm = copy_to(arena_, source.norm);
+    return packed;
   }
 
-  void add_memories(Decoder::Layer& layer, const DecoderLayerWeights& weights, bool folded) const {
-    if (folded) {
-      const auto& [keys, values, offsets] =
-          fold_for_image(context_, weights.cross, file_.config.decoder.heads, precision_);
-      layer.cross.memory = pack({keys.view(), values.view(), offsets.view()});
-    } else {
-      layer.cross.memory = pack({weights.cross.key, weights.cross.value});
-    }
-    if (layer.tags && weights.tags) {
-      layer.tags->memory = pack({weights.tags->key, weights.tags->value});
-    }
+  PackedMatrix for_memory(const SublayerWeights& source, bool folded, int heads) const {
+    if (!folded) return pack({source.key, source.value});
+    const auto& [keys, values, offsets] = fold_for_memory(context_, source, heads, precision_);
+    return pack({keys.view(), values.view(), offsets.view()});
   }
 
  private:
-  Decoder::CrossAttention attention(const AttentionWeights& weights, bool folded) const {
-    return {.memory = {},
-            .query = folded ? PackedMatrix() : pack({weights.query}),
-            .output = folded ? PackedMatrix() : pack({weights.output}),
-            .norm = copy_to(arena_, weights.norm)};
-  }
-
   const Context& context_;
-  const ModelFile& file_;
+  const Weights& weights_;
   Precision precision_;
   Arena& arena_;
 };
 
+// After a stack's last sublayer comes its first, for the next token.
+void link_in_reading_order(std::span<PackedSublayer> sublayers, Range stack) {
+  int next = stack.begin;
+  for (int index = stack.end - 1; index >= stack.begin; --index) {
+    sublayers[index].read_next = next;
+    if (!sublayers[index].reads_no_matrix()) next = index;
+  }
+}
+
 }  // namespace
 
-Decoder::Decoder(const Context& context, const ModelFile& file, const Settings& settings,
-                 Arena& arena)
-    : folded(settings.fold_attention && !file.config.hierarchy &&
-             folding_pays(file.config.decoder)),
-      embedding(file.weights, file.config.decoder.embedding_scale, settings.precision, arena) {
-  const DecoderConfig& sizes = file.config.decoder;
+Decoder::Decoder(const Context& context, const DecoderConfig& sizes, const Weights& weights,
+                 const Settings& settings, Arena& arena)
+    : folded(settings.fold_attention && folding_pays(sizes)),
+      head_width(folded ? sizes.width : sizes.head_width),
+      embedding(weights, sizes.embedding_scale, settings.precision, arena) {
   const bool drafts = settings.rough_weights && rough_weights_pay(sizes, settings.precision);
-  const LayerPacker exact(context, file, settings.precision, arena);
-  const LayerPacker rough(context, file, Precision::kInt8, arena);
-  for (const auto* stack : {&file.weights.layers, &file.weights.impression_layers}) {
-    for (const DecoderLayerWeights& weights : *stack) {
-      std::optional<FoldedForText> text;
-      if (folded) text = fold_for_text(context, weights.self, sizes.heads, settings.precision);
-      exact.add_memories(layers.emplace_back(exact.layer(weights, text)), weights, folded);
-      if (drafts) rough_layers.push_back(rough.layer(weights, text));
+  const Packer exactly(context, weights, settings.precision, arena);
+  const Packer roughly(context, weights, Precision::kInt8, arena);
+  for (const Sublayer& sublayer : sizes.sublayers) {
+    const SublayerWeights& source = weights.sublayers[exact.size()];
+    std::optional<FoldedForText> products;
+    if (folded && sublayer.kind == SublayerKind::kSelfAttention) {
+      products = fold_for_text(context, source, sizes.heads, settings.precision);
     }
+    exact.push_back(exactly.for_tokens(sublayer.kind, source, folded, products));
+    if (sublayer.memory != kNoMemory) {
+      exact.back().keys_values = exactly.for_memory(source, folded, sizes.heads);
+    }
+    if (drafts) rough.push_back(roughly.for_tokens(sublayer.kind, source, folded, products));
   }
-  if (drafts || Shortlist::pays(file.weights.output.weight, settings.precision)) {
-    shortlist.emplace(context.kernels, file.weights.output, arena);
+  for (const Stack& stack : sizes.stacks) {
+    link_in_reading_order(exact, stack.sublayers);
+    if (drafts) link_in_reading_order(rough, stack.sublayers);
   }
-  output = exact.pack({file.weights.output});
+  if (drafts || Shortlist::pays(weights.output.weight, settings.precision)) {
+    shortlist.emplace(context.kernels, weights.output, arena);
+  }
+  output = exactly.pack({weights.output});
 }
 
 }  // namespace ratchet::cpu

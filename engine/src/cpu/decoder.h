@@ -8,38 +8,34 @@
 #include "cpu/embedding.h"
 #include "cpu/packed_matrix.h"
 #include "cpu/shortlist.h"
-#include "model/model_file.h"
 
 namespace ratchet::cpu {
 
-// The transformer decoder's weights. folding.h explains the folded form.
+// folding.h explains the folded form.
+struct PackedSublayer {
+  // To the queries or the hidden values. Unfolded self-attention has its keys and values here too.
+  PackedMatrix input;
+  PackedMatrix output;
+  PackedMatrix keys_values;  // of a memory's rows; folded, also the scores' offsets
+  ScaleShift norm;
+  int read_next;  // the sublayer whose `input` a pass reads after this one's matrices
+
+  // Folded cross-attention has all of its weights in `keys_values`.
+  bool reads_no_matrix() const { return input.outputs() == 0; }
+};
+
+// The decoder's weights.
 struct Decoder {
-  struct CrossAttention {
-    PackedMatrix memory;  // keys and values; folded, also the scores' offsets
-    PackedMatrix query;   // folded, these two are empty
-    PackedMatrix output;
-    ScaleShift norm;
-  };
-
-  struct Layer {
-    PackedMatrix self_input;  // queries, keys and values; folded, only queries
-    PackedMatrix self_output;
-    ScaleShift self_norm;
-    CrossAttention cross;
-    std::optional<CrossAttention> tags;
-    PackedMatrix ffn_up;
-    PackedMatrix ffn_down;
-    ScaleShift ffn_norm;
-  };
-
-  Decoder(const Context& context, const ModelFile& file, const Settings& settings, Arena& arena);
+  Decoder(const Context& context, const DecoderConfig& sizes, const Weights& weights,
+          const Settings& settings, Arena& arena);
 
   bool folded;
+  int head_width;  // the model's own width where folded
   Embedding embedding;
-  std::vector<Layer> layers;  // with any impression layers last
-  // The same in int8, for drafts, or empty. They share the exact layers' caches, so they lack the
-  // projections of a memory, and the shortlist is their output layer.
-  std::vector<Layer> rough_layers;
+  std::vector<PackedSublayer> exact;  // as the config's sublayers
+  // The same in int8, for drafts, or empty. They share the exact sublayers' caches, so they lack
+  // `keys_values`, and the shortlist is their output layer.
+  std::vector<PackedSublayer> rough;
   PackedMatrix output;
   std::optional<Shortlist> shortlist;
 };

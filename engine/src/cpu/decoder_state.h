@@ -1,14 +1,12 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <span>
 #include <vector>
 
+#include "backend/backend.h"
 #include "cpu/decoder.h"
-#include "cpu/key_value_cache.h"
-#include "cpu/rough_bias.h"
-#include "runtime/backend.h"
+#include "cpu/slot.h"
 
 namespace ratchet::cpu {
 
@@ -17,93 +15,56 @@ class DecoderState {
  public:
   DecoderState(const Context& context, const Decoder& decoder, const Config& config);
 
-  // As Session::store_view and store_tags.
-  void add_view(int slot, int view, const float* memory);
-  void add_tags(int slot, const float* memory);
-
-  // As Session's.
-  std::span<const Prediction> forward(std::span<const Row> rows, Exact exact);
+  // As Session's. `rows` are those of one part.
+  void store(int memory, int slot, int part, const float* rows);
+  std::span<const Prediction> forward(int index, std::span<const Row> rows, Exact exact);
   void copy_slot(int from, int to, Range positions);
-  int rough_rows() const { return decoder_.rough_layers.empty() ? 0 : kLongestPass; }
+  int rough_rows() const { return decoder_.rough.empty() ? 0 : kLongestPass; }
 
  private:
   // By this many rows, the time to read the exact weights no longer shows beside the arithmetic.
   static constexpr int kLongestPass = 48;
 
-  struct LayerCaches {
-    KeyValueCache text;
-    KeyValueCache cross;  // of the views, or in an impression layer, of the findings
-    std::optional<KeyValueCache> tags;
-    float* image_offsets;  // [heads, views, cells], added to the scores; zero unless folded
-  };
-
-  struct Slot {
-    std::vector<LayerCaches> layers;
-    float* pad_mask = nullptr;      // for each position
-    int* section_starts = nullptr;  // for each position: 0, or where its impression began
-    int cells = 0;                  // of the views that its study has
-    RoughBias bias;
-  };
-
-  // The rows of a pass that run the same layers.
-  struct Section {
-    std::span<const Row> rows;
-    std::span<const Decoder::Layer> weights;  // of all layers, exact or rough
-    Range layers;
-    float* residual;
-    float* records;  // of attention
-
-    int count() const { return static_cast<int>(rows.size()); }
-  };
-
-  // What one head of one row attends to, beside the text.
-  struct Source {
-    const KeyValueCache& cache;
-    int length;
-    const float* offsets;
-    std::span<float> weights;  // out, with zeros beyond `length`
-  };
-
   Slot& allocated(int slot);
-  void store(const KeyValueCache& cache, int head, ptrdiff_t position,
-             const float* key_value) const;
 
   template <typename Job>
   void for_each_row(int rows, const Job& job) const;
   template <typename Job>
   void for_each_head(ptrdiff_t rows, const Job& job) const;
+  template <typename PlaceOf>
+  void project_memory(int memory, const float* rows, int count, const PlaceOf& place_of);
 
+  void run_sublayer(std::span<const PackedSublayer> weights, int index, std::span<const Row> rows,
+                    bool recorded);
+  void attend_to_text(int sublayer, std::span<const Row> rows);
+  void attend_to_memory(int sublayer, std::span<const Row> rows, bool recorded);
+  void sum_heads(int rows);
+  void correct_or_compare(int stack, std::span<const Row> rows, bool rough);
+  void score_leaders(const Shortlist& shortlist, int rows, const PackedMatrix& next);
+  void store_head(const KeyValueCache& cache, int head, ptrdiff_t position,
+                  const float* key_value) const;
   // Threads end by fetching the start of their share of `next`.
   void multiply(const PackedMatrix& matrix, const float* input, int rows, float* output,
-                const PackedMatrix& next, float negative_slope = kNoActivation);
-  void add_update(const Section& section, const ScaleShift& norm);
-  int note_input(const Row& row);
-  void run_layers(const Section& section);
-  void correct_or_compare(const Section& section, bool rough);
-  void keep_findings(const Section& findings);
-  void attend_to_text(size_t layer, const Section& section);
-  template <typename SourceOf>
-  void attend_across(const Decoder::CrossAttention& attention, const Section& section,
-                     const PackedMatrix& next, const SourceOf& source_of);
-  Source cross_source(int layer, const Section& section, ptrdiff_t row, ptrdiff_t head) const;
-  void sum_heads(int rows);
-  void score_leaders(const Shortlist& shortlist, int rows, const PackedMatrix& next);
-  bool is_masked_query(const Row& row) const;
+                const PackedMatrix& next, Activation activation = kNoActivation);
+
+  bool is_masked_query(const Row& row) const {
+    return sizes_.mask_pad_queries && row.token == tokens_.pad;
+  }
 
   const Context& context_;
   const Decoder& decoder_;
-  const Config& config_;
+  const SpecialTokens& tokens_;
   const DecoderConfig& sizes_;
-  const ptrdiff_t head_width_;  // the model's own width where folded
+  const ptrdiff_t head_width_;
   const ptrdiff_t all_heads_;
   const float score_scale_;
-  const ptrdiff_t longest_;  // of anything that is attended to
+  ptrdiff_t longest_;  // of anything that is attended to
   Arena arena_{Arena::Pages::kSmall};
   std::array<Slot, kMaxSlots> slots_;
   std::array<Prediction, kLongestPass> predictions_{};
   std::array<std::vector<int>, kLongestPass> leaders_;  // panels of the output layer
 
-  // Each holds one row for each token of a pass, or for each cell of an image.
+  // Each holds one row for each token of a pass, or for each row of a memory's part.
   float* residual_;
   float* update_;
   float* projected_;  // queries, keys and values, or the feed-forward's hidden values
@@ -115,7 +76,6 @@ class DecoderState {
   float* quantized_scales_;
 
   float* unrecorded_attention_;  // [heads, longest_]
-  float* mask_nothing_;
   float* mask_everything_;
 };
 

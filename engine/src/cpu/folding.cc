@@ -9,13 +9,13 @@ namespace {
 
 class Folder {
  public:
-  Folder(const Context& context, const AttentionWeights& weights, int heads, Precision precision)
+  Folder(const Context& context, const SublayerWeights& weights, int heads, Precision precision)
       : context_(context),
         weights_(weights),
         precision_(precision),
         heads_(heads),
-        width_(weights.query.weight.columns),
-        head_width_(weights.query.weight.rows / heads) {}
+        width_(weights.input.weight.columns),
+        head_width_(weights.input.weight.rows / heads) {}
 
   // For each head, outer' (inner x + inner's bias).
   DenseLinear chain(const Linear& outer, const Linear& inner) const {
@@ -72,7 +72,7 @@ class Folder {
   }
 
   const Context& context_;
-  const AttentionWeights& weights_;
+  const SublayerWeights& weights_;
   Precision precision_;
   int heads_;
   int width_;
@@ -81,26 +81,26 @@ class Folder {
 
 }  // namespace
 
-FoldedForText fold_for_text(const Context& context, const AttentionWeights& weights, int heads,
+FoldedForText fold_for_text(const Context& context, const SublayerWeights& weights, int heads,
                             Precision precision) {
   const Folder folder(context, weights, heads, precision);
-  const int width = weights.query.weight.columns;
-  FoldedForText folded{.query = folder.chain(weights.key, weights.query),
+  const int width = weights.input.weight.columns;
+  FoldedForText folded{.query = folder.chain(weights.key, weights.input),
                        .output = {{width, heads * width}, {}}};
   folded.output.bias = folder.output_times_value(folded.output.weight, width);
   return folded;
 }
 
-FoldedForImage fold_for_image(const Context& context, const AttentionWeights& weights, int heads,
-                              Precision precision) {
+FoldedForMemory fold_for_memory(const Context& context, const SublayerWeights& weights, int heads,
+                                Precision precision) {
   const Folder folder(context, weights, heads, precision);
-  const int width = weights.query.weight.columns;
-  FoldedForImage folded{.keys = folder.chain(weights.query, weights.key),
-                        .values = {{heads * width, width}, {}},
-                        .offsets = {{heads, width}, {}}};
+  const int width = weights.input.weight.columns;
+  FoldedForMemory folded{.keys = folder.chain(weights.input, weights.key),
+                         .values = {{heads * width, width}, {}},
+                         .offsets = {{heads, width}, {}}};
   // The first head's values carry the whole bias, since its weights sum to one.
   folded.values.bias = folder.output_times_value(folded.values.weight, ptrdiff_t{width} * width);
-  std::ranges::copy(folder.bias_through(folder.rounded(weights.key), weights.query),
+  std::ranges::copy(folder.bias_through(folder.rounded(weights.key), weights.input),
                     folded.offsets.weight.row(0));
   return folded;
 }

@@ -27,19 +27,21 @@ struct FoldedForText {
   DenseLinear output;  // [width, heads * width]
 };
 
-// Both go to the image's side, where they are applied once for a report. A token then reads no
+// Both go to the memory's side, where they are applied once for a report. A token then reads no
 // matrix at all: its query is its input, and its output is the sum over heads.
-struct FoldedForImage {
+struct FoldedForMemory {
   DenseLinear keys;     // [heads * width, width]
   DenseLinear values;   // [heads * width, width]
-  DenseLinear offsets;  // [heads, width]: what the query's bias adds to a cell's score
+  DenseLinear offsets;  // [heads, width]: what the query's bias adds to a row's score
 };
 
-inline bool folding_pays(const DecoderConfig& sizes) { return sizes.head_width >= sizes.width; }
+inline bool folding_pays(const DecoderConfig& sizes) {
+  return sizes.foldable && sizes.head_width >= sizes.width;
+}
 
-FoldedForText fold_for_text(const Context& context, const AttentionWeights& weights, int heads,
+FoldedForText fold_for_text(const Context& context, const SublayerWeights& weights, int heads,
                             Precision precision);
-FoldedForImage fold_for_image(const Context& context, const AttentionWeights& weights, int heads,
-                              Precision precision);
+FoldedForMemory fold_for_memory(const Context& context, const SublayerWeights& weights, int heads,
+                                Precision precision);
 
 }  // namespace ratchet::cpu

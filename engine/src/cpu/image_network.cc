@@ -39,8 +39,16 @@ void add_scaled(const float* values, float scale, int count, float* out) {
   for (int i = 0; i < count; ++i) out[i] += values[i] * scale;
 }
 
+void add(const ImageStep& step, const ImageBuffer& source, const ImageBuffer& target, Slice slice) {
+  const Range pixels = slice.of(target.shape.pixels());
+  for (ptrdiff_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+    add_scaled(source.values + pixel * source.shape.channels, 1, step.in_channels,
+               target.values + pixel * target.shape.channels + step.first_channel);
+  }
+}
+
 // A buffer takes the memory of one that is no longer needed, so that a network stays in the cache.
-std::vector<float*> allocate_buffers(const EncoderConfig& config, Arena& arena) {
+std::vector<float*> allocate_buffers(const NetworkConfig& config, Arena& arena) {
   const size_t count = config.buffers.size();
   std::vector<size_t> last_use(count);
   for (size_t index = 0; index < config.steps.size(); ++index) {
@@ -75,7 +83,7 @@ std::vector<float*> allocate_buffers(const EncoderConfig& config, Arena& arena) 
 
 }  // namespace
 
-ImageNetwork::ImageNetwork(const Context& context, const EncoderConfig& config,
+ImageNetwork::ImageNetwork(const Context& context, const NetworkConfig& config,
                            std::span<const ImageStepWeights> weights, Precision precision,
                            Arena& arena)
     : context_(context), config_(config) {
@@ -91,7 +99,7 @@ ImageNetwork::ImageNetwork(const Context& context, const EncoderConfig& config,
       layer.separable.emplace(context.kernels, own, width, arena);
     } else if (WinogradConvolution::suits(step, layer.target)) {
       layer.winograd.emplace(context.kernels, own.convolution, width, arena);
-    } else if (!step.is_pooling()) {
+    } else if (step.convolves()) {
       layer.matrix = PackedMatrix(context.kernels, {own.convolution}, width, arena);
     }
   }
@@ -129,10 +137,12 @@ void ImageNetwork::run_layer(const Layer& layer, const State& state, Slice slice
     layer.separable->run(step, source, target, state.scratch[slice.index], slice);
   } else if (layer.winograd) {
     layer.winograd->run(step, source, target, state.scratch[slice.index], slice);
-  } else if (step.is_pooling()) {
-    pool(layer, state, slice);
-  } else {
+  } else if (step.convolves()) {
     convolve(layer, state, slice);
+  } else if (step.op == ImageOp::kAdd) {
+    add(step, source, target, slice);
+  } else {
+    pool(layer, state, slice);
   }
 }
 
@@ -207,8 +217,8 @@ void ImageNetwork::convolve(const Layer& layer, const State& state, Slice slice)
     const int count = std::min(kWindowsPerBatch, pixels.end - first);
     gather_windows(layer, state.buffers[step.source], {first, first + count}, windows);
     float* out = state.buffers[step.target] + first * target_stride + step.first_channel;
-    layer.matrix.multiply({windows, stride, count},
-                          {out, target_stride, step.relu ? kRelu : kNoActivation}, panels);
+    layer.matrix.multiply({windows, stride, count}, {out, target_stride, step.activation()},
+                          panels);
   }
 }
 
@@ -223,7 +233,7 @@ void ImageNetwork::pool(const Layer& layer, const State& state, Slice slice) con
   for (int pixel = pixels.begin; pixel < pixels.end; ++pixel) {
     float* out =
         state.buffers[step.target] + ptrdiff_t{pixel} * layer.target.channels + step.first_channel;
-    float* result = step.add ? pooled : out;
+    float* result = step.accumulates ? pooled : out;
     std::fill_n(result, channels, is_max ? -std::numeric_limits<float>::infinity() : 0.0F);
     const Reach ys(step, pixel / layer.target.columns, layer.source.rows);
     const Reach xs(step, pixel % layer.target.columns, layer.source.columns);
@@ -237,7 +247,7 @@ void ImageNetwork::pool(const Layer& layer, const State& state, Slice slice) con
         is_max ? keep_larger(tap, channels, result) : add_scaled(tap, share, channels, result);
       }
     }
-    if (step.add) add_scaled(pooled, 1, channels, out);
+    if (step.accumulates) add_scaled(pooled, 1, channels, out);
   }
 }
 

@@ -21,8 +21,10 @@ class ImageNetwork {
     std::vector<float*> scratch;  // one for each slice of a job
   };
 
-  ImageNetwork(const Context& context, const EncoderConfig& config,
+  ImageNetwork(const Context& context, const NetworkConfig& config,
                std::span<const ImageStepWeights> weights, Precision precision, Arena& arena);
+
+  const NetworkConfig& config() const { return config_; }
 
   // For all of the context's threads, or for 1: the one that calls `run`.
   State new_state(Arena& arena, int threads) const;
@@ -51,7 +53,7 @@ class ImageNetwork {
   void pool(const Layer& layer, const State& state, Slice slice) const;
 
   const Context& context_;
-  const EncoderConfig& config_;
+  const NetworkConfig& config_;
   std::vector<Layer> layers_;
 };
 

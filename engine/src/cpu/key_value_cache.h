@@ -19,6 +19,7 @@ class KeyValueCache {
     bool narrow;   // int16 with a scale for each position, in place of fp32
   };
 
+  KeyValueCache() = default;
   KeyValueCache(const Kernels& kernels, const Layout& layout, Arena& arena);
 
   void store(int head, ptrdiff_t position, const float* key, const float* value) const;
@@ -46,11 +47,11 @@ class KeyValueCache {
   CachedHead<Element> cached(int head, int first) const;
   void write(const Vectors& to, ptrdiff_t index, const float* vector) const;
 
-  const Kernels* kernels_;
-  Layout layout_;
-  ptrdiff_t vector_bytes_;
-  Vectors keys_;
-  Vectors values_;
+  const Kernels* kernels_ = nullptr;
+  Layout layout_{};
+  ptrdiff_t vector_bytes_ = 0;
+  Vectors keys_{};
+  Vectors values_{};
 };
 
 }  // namespace ratchet::cpu

@@ -80,7 +80,7 @@ void PackedMatrix::multiply(const InputRows& input, const OutputRows& output, Ra
             .output = output.values,
             .output_stride = output.stride,
             .columns = outputs_,
-            .negative_slope = output.negative_slope});
+            .activation = output.activation});
   };
   if (precision_ == Precision::kFp32) run(kernels_->multiply_fp32, input.values, input.stride);
   if (precision_ == Precision::kFp16) run(kernels_->multiply_fp16, input.values, input.stride);

@@ -13,9 +13,6 @@
 
 namespace ratchet::cpu {
 
-inline constexpr float kRelu = 0.0F;  // as negative slopes
-inline constexpr float kNoActivation = 1.0F;
-
 // The rows that a matrix multiplies. An int8 matrix reads only what quantize() made of them.
 struct InputRows {
   const float* values;
@@ -28,7 +25,7 @@ struct InputRows {
 struct OutputRows {
   float* values;
   ptrdiff_t stride;
-  float negative_slope = kNoActivation;
+  Activation activation = kNoActivation;
 };
 
 // A linear map in the layout of the kernels. Its memory belongs to the arena.

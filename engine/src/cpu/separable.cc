@@ -98,7 +98,7 @@ void SeparableConvolution::run(const ImageStep& step, const ImageBuffer& source,
 
     const OutputRows out{
         target.values + ptrdiff_t{first} * target.shape.channels + step.first_channel,
-        target.shape.channels, step.relu ? kRelu : kNoActivation};
+        target.shape.channels, step.activation()};
     const auto multiply = [&](Range part, const void* upcoming) {
       if (panels_ == nullptr) {
         matrix_.multiply({scratch, stride, count}, out, part, upcoming);
@@ -118,7 +118,7 @@ void SeparableConvolution::run(const ImageStep& step, const ImageBuffer& source,
                                 .output = out.values,
                                 .output_stride = out.stride,
                                 .columns = outputs_,
-                                .negative_slope = out.negative_slope});
+                                .activation = out.activation});
     };
 
     // The weights are in the cache already, so the first panels fetch the pixels that the next

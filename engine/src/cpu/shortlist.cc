@@ -106,7 +106,7 @@ void Shortlist::multiply(const int8_t* values, const float* scales, int rows, fl
                           .output = logits,
                           .output_stride = tokens_,
                           .columns = tokens_,
-                          .negative_slope = kNoActivation});
+                          .activation = kNoActivation});
 }
 
 void Shortlist::find_leaders(const Rounding& rounding, const PackedMatrix& exact,

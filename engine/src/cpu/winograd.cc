@@ -118,7 +118,7 @@ void WinogradConvolution::run(const ImageStep& step, const ImageBuffer& source,
       const auto pixels =
           square_of<kTileOutputs>(written, top(first + i), left(first + i), discarded);
       kernels_->points_to_tile({out_points + i * outputs_, out_stride, outputs_}, bias_,
-                               step.relu ? kRelu : kNoActivation, pixels.data());
+                               step.activation(), pixels.data());
     }
   }
 }

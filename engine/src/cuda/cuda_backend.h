@@ -5,7 +5,7 @@
 //   const Model model("chest.ratchet", options);
 #pragma once
 
-#include "runtime/model.h"
+#include "backend/backend.h"
 
 namespace ratchet::cuda {
 

@@ -7,36 +7,39 @@
 #include "cuda/decoder_kernels.h"
 
 namespace ratchet::cuda {
+namespace {
+
+Source source_of(const Sublayer& attention, const DecoderConfig& sizes) {
+  if (attention.memory == kNoMemory) return Source::kText;
+  return sizes.memories[attention.memory].origin == Origin::kStack ? Source::kMade
+                                                                   : Source::kStored;
+}
+
+}  // namespace
 
 Decoder::Decoder(const Config& config, const Weights& weights, DeviceWeights& device)
     : config_(config),
       embedding_(device.table(weights.embedding)),
       positions_(device.floats(weights.positions)),
       output_(device.panels({&weights.output, 1}, kProjectionSide)) {
-  if (config.decoder.positions > kMostAttended || config.memory_cells() > kMostAttended) {
-    fail<BackendError>("the cuda back end attends to at most ", kMostAttended,
-                       " positions or image cells, but this model has ", config.decoder.positions,
-                       " and ", config.memory_cells(), ". Use another back end.");
-  }
-  const Groups heads{config.decoder.head_width};
-  const auto attention = [&](std::span<const Linear> in, const AttentionWeights& source) {
-    return Sublayer{device.panels(in, kProjectionSide, heads),
-                    device.panels({&source.output, 1}, kProjectionSide, {}, heads),
-                    device.affine(source.norm)};
-  };
-  const auto upload = [&](const DecoderLayerWeights& layer) {
-    const auto& [self, cross, tags, ffn] = layer;
-    return Layer{.self = attention(std::array{self.query, self.key, self.value}, self),
-                 .cross = attention({&cross.query, 1}, cross),
-                 .tags = tags ? std::optional(attention({&tags->query, 1}, *tags)) : std::nullopt,
-                 .ffn = {device.panels({&ffn.up, 1}, kProjectionSide),
-                         device.panels({&ffn.down, 1}, kProjectionSide), device.affine(ffn.norm)},
-                 .findings = {}};
-  };
-  for (const DecoderLayerWeights& layer : weights.layers) layers_.push_back(upload(layer));
-  for (const DecoderLayerWeights& layer : weights.impression_layers) {
-    impression_layers_.emplace_back(upload(layer)).findings =
-        device.panels(std::array{layer.cross.key, layer.cross.value}, kProjectionSide, heads);
+  const DecoderConfig& sizes = config.decoder;
+  for (const Sublayer& sublayer : sizes.sublayers) {
+    if (sizes.cache_length(sublayer) > kMostAttended) {
+      fail<BackendError>("the cuda back end attends to at most ", kMostAttended,
+                         " positions or image cells, but this model has ",
+                         sizes.cache_length(sublayer), ". Use another back end.");
+    }
+    const auto& [input, key, value, output, norm] = weights.sublayers[sublayers_.size()];
+    const Groups heads{sublayer.kind == SublayerKind::kFeedForward ? 0 : sizes.head_width};
+    const std::array inputs = {input, key, value};
+    const size_t count = sublayer.kind == SublayerKind::kSelfAttention ? inputs.size() : 1;
+    SublayerPanels& panels = sublayers_.emplace_back();
+    panels.input = device.panels(std::span(inputs).first(count), kProjectionSide, heads);
+    panels.output = device.panels({&output, 1}, kProjectionSide, {}, heads);
+    panels.norm = device.affine(norm);
+    if (source_of(sublayer, sizes) == Source::kMade) {
+      panels.keys_values = device.panels(std::span(inputs).last(2), kProjectionSide, heads);
+    }
   }
 }
 
@@ -44,72 +47,62 @@ Decoder::Decoder(const Config& config, const Weights& weights, DeviceWeights& de
 class Decoder::Pass {
  public:
   Pass(const Decoder& decoder, Program& program, const gpu::Buffers& buffers, int batch)
-      : config_(decoder.config_),
-        sizes_(config_.decoder),
+      : decoder_(decoder),
+        sizes_(decoder.config_.decoder),
         program_(program),
         buffers_(buffers),
-        rows_{.count = batch,
-              .control = buffers.control().device(),
-              .history = buffers.history().device(),
-              .positions = sizes_.positions,
-              .section_starts =
-                  sizes_.impression_layers > 0 ? program.allocate<int32_t>(batch) : nullptr,
-              .of_impression = false},
-        width_(decoder.output_.depth),
-        all_heads_(decoder.layers_[0].self.out.depth),
-        ffn_width_(decoder.layers_[0].ffn.out.depth) {
+        rows_{batch, buffers.control().device(), buffers.history().device(), sizes_.positions} {
     program.add(Embedding{rows_, decoder.embedding_, decoder.positions_, sizes_.embedding_scale,
-                          sizes_.width, residual_, width_,
-                          config_.tokens.impression.value_or(kNoToken)});
+                          sizes_.width, residual_, width_});
   }
 
-  void attend_to_text(const Sublayer& sublayer, int attention) {
-    attend(sublayer, Source::kText, keys_values(buffers_.text_cache(), attention), 1, nullptr);
+  void attend(int index, bool recorded) {
+    const Sublayer& sublayer = sizes_.sublayers[index];
+    const Source source = source_of(sublayer, sizes_);
+    const bool is_stored = source == Source::kStored;
+    Projection in = project_in(decoder_.sublayers_[index].input, queries_, all_heads_);
+    if (source == Source::kText) in.cache = keys_values(index);
+    program_.add(in);
+    program_.add(Attention{
+        .rows = rows_,
+        .cache = keys_values(index),
+        .source = source,
+        .present = is_stored ? buffers_.memory_cache(sublayer.memory).present.get() : nullptr,
+        .parts = is_stored ? sizes_.memories[sublayer.memory].parts : 1,
+        .pad_token = decoder_.config_.tokens.pad,
+        .mask_pad_queries = sizes_.mask_pad_queries,
+        .score_scale = 1 / std::sqrt(static_cast<float>(sizes_.head_width)),
+        .queries = queries_,
+        .output = attended_,
+        .pitch = all_heads_,
+        .record = recorded ? buffers_.attention() : nullptr});
+    add_update(decoder_.sublayers_[index], attended_);
   }
 
-  void attend_to_views(const Sublayer& sublayer, int attention, bool recorded) {
-    attend(sublayer, Source::kMemory, keys_values(buffers_.image_cache(), attention), config_.views,
-           recorded ? buffers_.attention() : nullptr);
-  }
-
-  void attend_to_tags(const Sublayer& sublayer, int attention) {
-    attend(sublayer, Source::kMemory, keys_values(buffers_.tag_cache(), attention), 1, nullptr);
-  }
-
-  void attend_to_findings(const Sublayer& sublayer, int attention, bool recorded) {
-    attend(sublayer, Source::kFindings, keys_values(buffers_.text_cache(), attention), 1,
-           recorded ? buffers_.attention() + config_.image_attention_size() : nullptr);
-  }
-
-  void feed_forward(const Sublayer& sublayer) {
-    Projection up = project_in(sublayer.in, hidden_, ffn_width_);
-    up.negative_slope = sizes_.ffn_negative_slope;
+  void feed_forward(int index) {
+    Projection up = project_in(decoder_.sublayers_[index].input, hidden_, ffn_width_);
+    up.activation = sizes_.activation;
     program_.add(up);
-    add_update(sublayer, hidden_);
+    add_update(decoder_.sublayers_[index], hidden_);
   }
 
-  void keep_findings(const Panels& matrix, int attention) {
-    Projection projection = project_in(matrix, nullptr, 0);
-    projection.cache = keys_values(buffers_.text_cache(), attention);
+  // Gives the stack's outputs to a later stack's attention.
+  void remember_for(int reader) {
+    Projection projection = project_in(decoder_.sublayers_[reader].keys_values, nullptr, 0);
+    projection.cache = keys_values(reader);
     program_.add(projection);
   }
 
-  void score(const Panels& matrix) {
-    program_.add(project_in(matrix, buffers_.logits(), sizes_.vocabulary_size));
-  }
-
-  // Its rows have been passed over so far, and still hold their embeddings.
-  void turn_to_impression() {
-    rows_.of_impression = true;
-    pending_norm_ = {};
+  void score() {
+    program_.add(project_in(decoder_.output_, buffers_.logits(), sizes_.vocabulary_size));
   }
 
  private:
   float* new_rows(size_t pitch) const { return program_.allocate<float>(rows_.count * pitch); }
 
-  KeysValues keys_values(const gpu::Buffers::Cache& cache, int attention) const {
-    return {cache.tensor(2 * attention), cache.tensor(2 * attention + 1), sizes_.heads,
-            cache.length, round_up(sizes_.head_width, kPack)};
+  KeysValues keys_values(int sublayer) const {
+    const auto [keys, values, length] = buffers_.keys_values(sublayer);
+    return {keys, values, sizes_.heads, length, head_width_};
   }
 
   Projection project_in(const Panels& matrix, float* output, int pitch) const {
@@ -121,9 +114,9 @@ class Decoder::Pass {
             .pitch = pitch};
   }
 
-  void add_update(const Sublayer& sublayer, const float* input) {
+  void add_update(const SublayerPanels& sublayer, const float* input) {
     program_.add(Projection{.rows = rows_,
-                            .matrix = sublayer.out,
+                            .matrix = sublayer.output,
                             .input = input,
                             .residual = residual_,
                             .output = sum_,
@@ -131,35 +124,16 @@ class Decoder::Pass {
     pending_norm_ = sublayer.norm;
   }
 
-  void attend(const Sublayer& sublayer, Source source, const KeysValues& cache, int views,
-              float* record) {
-    Projection in = project_in(sublayer.in, queries_, all_heads_);
-    if (source == Source::kText) in.cache = cache;
-    program_.add(in);
-    program_.add(Attention{.rows = rows_,
-                           .cache = cache,
-                           .source = source,
-                           .present = buffers_.present(),
-                           .views = views,
-                           .pad_token = config_.tokens.pad,
-                           .mask_pad_queries = sizes_.mask_pad_queries,
-                           .score_scale = 1 / std::sqrt(static_cast<float>(sizes_.head_width)),
-                           .queries = queries_,
-                           .output = attended_,
-                           .pitch = all_heads_,
-                           .record = record,
-                           .record_pitch = static_cast<int64_t>(config_.attention_size())});
-    add_update(sublayer, attended_);
-  }
-
-  const Config& config_;
+  const Decoder& decoder_;
   const DecoderConfig& sizes_;
   Program& program_;
   const gpu::Buffers& buffers_;
   Rows rows_;
-  int width_;
-  int all_heads_;
-  int ffn_width_;
+  // Padded as the matrices that read them are.
+  int width_ = round_up(sizes_.width, kTile);
+  int head_width_ = round_up(sizes_.head_width, kPack);
+  int all_heads_ = round_up(sizes_.heads * head_width_, kTile);
+  int ffn_width_ = round_up(sizes_.ffn_width, kTile);
   float* residual_ = new_rows(width_);  // a sublayer's input
   float* sum_ = new_rows(width_);  // that plus its update, which the next projection normalises
   float* queries_ = new_rows(all_heads_);
@@ -168,33 +142,19 @@ class Decoder::Pass {
   Affine pending_norm_{};
 };
 
-void Decoder::write(Program& program, const gpu::Buffers& buffers, int batch) const {
+void Decoder::write(Program& program, const gpu::Task& step, const gpu::Buffers& buffers) const {
   const DecoderConfig& sizes = config_.decoder;
-  Pass pass(*this, program, buffers, batch);
-  for (int index = 0; index < sizes.layers; ++index) {
-    const Layer& layer = layers_[index];
-    pass.attend_to_text(layer.self, index);
-    pass.attend_to_views(layer.cross, index, index + 1 == sizes.layers);
-    if (layer.tags) pass.attend_to_tags(*layer.tags, index);
-    pass.feed_forward(layer.ffn);
+  const Stack& stack = sizes.stacks[step.index];
+  Pass pass(*this, program, buffers, step.batch);
+  for (int index = stack.sublayers.begin; index < stack.sublayers.end; ++index) {
+    sizes.sublayers[index].kind == SublayerKind::kFeedForward
+        ? pass.feed_forward(index)
+        : pass.attend(index, index == stack.recorded);
   }
-  pass.score(output_);
-  if (sizes.impression_layers == 0) return;
-
-  // The findings come first, since an impression may attend to rows of the same pass.
-  const auto self_attention = [&](int index) { return sizes.layers + 2 * index; };
-  for (int index = 0; index < sizes.impression_layers; ++index) {
-    pass.keep_findings(impression_layers_[index].findings, self_attention(index) + 1);
+  pass.score();
+  if (const int memory = sizes.memory_made_by(step.index); memory != kNoMemory) {
+    for (const int reader : sizes.readers_of(memory)) pass.remember_for(reader);
   }
-  pass.turn_to_impression();
-  for (int index = 0; index < sizes.impression_layers; ++index) {
-    const Layer& layer = impression_layers_[index];
-    pass.attend_to_text(layer.self, self_attention(index));
-    pass.attend_to_findings(layer.cross, self_attention(index) + 1,
-                            index + 1 == sizes.impression_layers);
-    pass.feed_forward(layer.ffn);
-  }
-  pass.score(output_);
 }
 
 }  // namespace ratchet::cuda

@@ -1,36 +1,26 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "cuda/device_weights.h"
 #include "cuda/program.h"
-#include "gpu/buffers.h"
 
 namespace ratchet::cuda {
 
-// One pass, from the rows' tokens to their logits and attention.
+// One pass of a stack, from the rows' tokens to their logits and attention.
 class Decoder {
  public:
   // `config` must outlive it.
   Decoder(const Config& config, const Weights& weights, DeviceWeights& device);
 
-  void write(Program& program, const gpu::Buffers& buffers, int batch) const;
+  void write(Program& program, const gpu::Task& step, const gpu::Buffers& buffers) const;
 
  private:
-  // An attention or a feed-forward.
-  struct Sublayer {
-    Panels in;
-    Panels out;
+  struct SublayerPanels {
+    Panels input;  // in self-attention, to the keys and values too
+    Panels output;
+    Panels keys_values;  // only of a memory that a stack makes
     Affine norm;
-  };
-
-  struct Layer {
-    Sublayer self;
-    Sublayer cross;
-    std::optional<Sublayer> tags;
-    Sublayer ffn;
-    Panels findings;  // in an impression layer, to the keys and values of `cross`
   };
 
   class Pass;
@@ -38,8 +28,7 @@ class Decoder {
   const Config& config_;
   const void* embedding_;
   const float* positions_;
-  std::vector<Layer> layers_;
-  std::vector<Layer> impression_layers_;
+  std::vector<SublayerPanels> sublayers_;
   Panels output_;
 };
 

@@ -9,45 +9,25 @@ namespace {
 struct Place {
   int slot;
   int position;
+  int start;
   const int32_t* tokens;
 
   __device__ Place(const Rows& rows, int row)
       : slot(rows.control->slot[row]),
         position(rows.control->position[row]),
+        start(rows.control->start[row]),
         tokens(rows.history + slot * rows.positions) {}
 };
-
-__device__ int section_start(const Rows& rows, int row) {
-  return rows.section_starts == nullptr ? 0 : rows.section_starts[row];
-}
 
 __device__ bool is_running(const Rows& rows, int row) {
   return row < rows.count && rows.control->status[row] == gpu::Status::kRunning;
 }
 
-__device__ bool takes(const Rows& rows, int row) {
-  if (!is_running(rows, row)) return false;
-  return rows.of_impression ? section_start(rows, row) > 0 : section_start(rows, row) == 0;
-}
-
-__device__ bool takes_any(const Rows& rows) {
+__device__ bool any_is_running(const Rows& rows) {
   for (int row = 0; row < rows.count; ++row) {
-    if (takes(rows, row)) return true;
+    if (is_running(rows, row)) return true;
   }
   return false;
-}
-
-// The first position up to the row's own that holds `token`, or 0. The whole warp must call it.
-__device__ int find_token(const Place& place, int token) {
-  int found = INT32_MAX;
-  for (int i = place.position - thread_index() % kWarpSize; i >= 0; i -= kWarpSize) {
-    if (place.tokens[i] == token) found = i;
-  }
-  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
-    const int other = __shfl_xor_sync(kWholeWarp, found, distance);
-    found = other < found ? other : found;
-  }
-  return found == INT32_MAX ? 0 : found;
 }
 
 __device__ int64_t head_start(const KeysValues& cache, int slot, int head) {
@@ -65,9 +45,6 @@ __device__ void embed(const Embedding& job, int row) {
   for (int i = thread_index(); i < job.pitch; i += kThreads) {
     job.output[row * job.pitch + i] = i < job.width ? widen(word[i]) * job.scale + code[i] : 0;
   }
-  if (job.rows.section_starts == nullptr || thread_index() >= kWarpSize) return;
-  const int start = find_token(place, job.impression_token);
-  if (thread_index() == 0) job.rows.section_starts[row] = start;
 }
 
 // One row of a projection's input. Every block normalises it for itself, which saves a launch.
@@ -78,7 +55,7 @@ class InputRow {
 
   __device__ InputRow(const Projection& job, bool keeps_normalized)
       : job_(job),
-        exists_(takes(job.rows, Block::row())),
+        exists_(is_running(job.rows, Block::row())),
         keeps_normalized_(keeps_normalized),
         start_(Block::row() * job.matrix.depth) {}
 
@@ -136,17 +113,17 @@ __device__ void append(const KeysValues& cache, const Place& place, int index, f
 
 template <typename T>
 __device__ void project(const Projection& job, int panel) {
-  if (!takes_any(job.rows)) return;  // the whole block does, before it reads a weight
+  if (!any_is_running(job.rows)) return;  // the whole block does, before it reads a weight
   const int queries = job.matrix.outputs - 2 * job.cache.heads * job.cache.head_width;
   const auto write = [&](int row, int output, float value) {
-    if (!takes(job.rows, row)) return;
+    if (!is_running(job.rows, row)) return;
     if (job.cache.keys != nullptr && output >= queries) {
       append<T>(job.cache, Place(job.rows, row), output - queries, value);
       return;
     }
     const int at = row * job.pitch + output;
     job.output[at] =
-        activate(value, job.negative_slope) + (job.residual != nullptr ? job.residual[at] : 0);
+        activate(value, job.activation) + (job.residual != nullptr ? job.residual[at] : 0);
   };
   Product<T, kProjectionSide>::run(job.matrix, panel, InputRow<T>(job, panel == 0), write);
 }
@@ -213,24 +190,23 @@ __device__ void mix(const Softmax& softmax, const T* values, int count, int widt
 }
 
 // The end of the positions that a row attends to.
-__device__ int end_of_source(const Attention& job, const Place& place, int section) {
+__device__ int end_of_source(const Attention& job, const Place& place) {
   if (job.source == Source::kText) return place.position + 1;
-  if (job.source == Source::kFindings) return section;
-  int views = 1;
-  while (views < job.views && job.present[place.slot * job.views + views] != 0) ++views;
-  return job.cache.length / job.views * views;
+  if (job.source == Source::kMade) return place.start;
+  int parts = 1;
+  while (parts < job.parts && job.present[place.slot * job.parts + parts] != 0) ++parts;
+  return job.cache.length / job.parts * parts;
 }
 
 template <typename T>
 __device__ void attend(const Attention& job, int row, int head) {
   __shared__ float scores[kMostAttended];
-  if (!takes(job.rows, row)) return;  // the whole block does
+  if (!is_running(job.rows, row)) return;  // the whole block does
   const Place place(job.rows, row);
   const int width = job.cache.head_width;
   const bool to_text = job.source == Source::kText;
-  const int section = section_start(job.rows, row);
-  const int first = to_text ? section : 0;
-  const int count = end_of_source(job, place, section) - first;
+  const int first = to_text ? place.start : 0;
+  const int count = end_of_source(job, place) - first;
   const int64_t start = head_start(job.cache, place.slot, head) + int64_t{first} * width;
   const int at = row * job.pitch + head * width;
 
@@ -244,7 +220,7 @@ __device__ void attend(const Attention& job, int row, int head) {
 
   const Softmax softmax(scores, count);
   for (int i = thread_index(); job.record != nullptr && i < job.cache.length; i += kThreads) {
-    job.record[row * job.record_pitch + head * job.cache.length + i] =
+    job.record[int64_t{row * job.cache.heads + head} * job.cache.length + i] =
         i < count ? softmax.weight(i) : 0;
   }
   mix(softmax, static_cast<const T*>(job.cache.values) + start, count, width, job.output + at);

@@ -17,20 +17,15 @@ static_assert(kMaxRows <= kProjectionSide);
 // Attention keeps its scores in shared memory.
 inline constexpr int kMostAttended = 4096;
 
-// Where each row of a pass stands.
+// Where each row of a pass stands. Each stage takes only those that are running.
 struct Rows {
   int count;
   const gpu::Control* control;
   const int32_t* history;  // [kMaxSlots, positions]
   int positions;
-  // Each stage takes only the running rows, and where a model has impression layers, only those of
-  // one section. For these, the embedding notes the position at which each row's section starts.
-  // Null for other models.
-  int32_t* section_starts;
-  bool of_impression;
 };
 
-// One layer's keys and values, each [kMaxSlots, heads, length, head_width] and narrow.
+// One attention's keys and values, each [kMaxSlots, heads, length, head_width] and narrow.
 struct KeysValues {
   void* keys;
   void* values;
@@ -47,7 +42,6 @@ struct Embedding {
   int width;
   float* output;
   int pitch;
-  int impression_token;
 };
 
 // A LayerNorm on the way into a projection.
@@ -64,7 +58,7 @@ struct Projection {
   Panels matrix;
   const float* input;
   Norm norm = {};
-  float negative_slope = 1;
+  Activation activation = kNoActivation;
   const float* residual = nullptr;  // laid out as the output
   float* output;
   int pitch;
@@ -73,17 +67,17 @@ struct Projection {
 };
 
 enum class Source : uint8_t {
-  kText,      // from the start of the row's section up to its own position, and not to pads
-  kMemory,    // the slot's views, or its tags
-  kFindings,  // all positions before the row's section
+  kText,    // from the row's start up to its own position, and not to pads
+  kStored,  // the parts of a memory that the slot has
+  kMade,    // a memory that an earlier stack made, which ends at the row's start
 };
 
 struct Attention {
   Rows rows;
   KeysValues cache;
   Source source;
-  const int32_t* present;  // [kMaxSlots, views]: ones and then zeros
-  int views;               // 1 for a memory that is always whole
+  const int32_t* present;  // [kMaxSlots, parts]: ones and then zeros
+  int parts;               // with 1, `present` is not read
   int pad_token;
   bool mask_pad_queries;
   float score_scale;
@@ -91,7 +85,6 @@ struct Attention {
   float* output;
   int pitch;      // of both
   float* record;  // each row's weights as [heads, length], or null
-  int64_t record_pitch;
 };
 
 void launch(const Embedding& job, bool half, cudaStream_t stream);

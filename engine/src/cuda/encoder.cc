@@ -35,7 +35,7 @@ Transfer transfer(Transfer::Direction direction, float* dense, const Activations
 }
 
 // For the depthwise results of any one separable convolution.
-std::byte* allocate_scratch(Program& program, const EncoderConfig& config, int batch) {
+std::byte* allocate_scratch(Program& program, const NetworkConfig& config, int batch) {
   size_t values = 0;
   for (const ImageStep& step : config.steps) {
     if (step.op != ImageOp::kSeparableConvolution) continue;
@@ -47,14 +47,14 @@ std::byte* allocate_scratch(Program& program, const EncoderConfig& config, int b
 
 }  // namespace
 
-ImageNetwork::ImageNetwork(const EncoderConfig& config, std::span<const ImageStepWeights> weights,
+ImageNetwork::ImageNetwork(const NetworkConfig& config, std::span<const ImageStepWeights> weights,
                            DeviceWeights& device)
     : config_(config) {
   for (const ImageStep& step : config.steps) {
     const ImageStepWeights& source = weights[steps_.size()];
     StepWeights& copy = steps_.emplace_back();
     copy.preactivation = device.affine(source.preactivation);
-    if (step.is_pooling()) continue;
+    if (!step.convolves()) continue;
     if (step.op == ImageOp::kSeparableConvolution)
       copy.depthwise = device.filters(source.depthwise);
     copy.matrix = device.panels({&source.convolution, 1}, kConvolutionSide, {}, {step.in_channels});
@@ -82,8 +82,9 @@ Activations ImageNetwork::write(Program& program, float* pixels, int batch) cons
     windows.target_columns = target.shape.columns;
     windows.target_pixels = target.pixels();
     void* slice = target.values + program.narrow_bytes() * step.first_channel;
-    if (step.is_pooling()) {
-      program.add(Pooling{windows, step.op == ImageOp::kMaxPool, step.add, slice, target.pitch()});
+    if (!step.convolves()) {  // a sum is a window of one that accumulates
+      program.add(Pooling{windows, step.op != ImageOp::kAveragePool, step.accumulates, slice,
+                          target.pitch()});
       continue;
     }
     // Inside the product, the filters would run again for each panel of outputs.
@@ -96,7 +97,7 @@ Activations ImageNetwork::write(Program& program, float* pixels, int batch) cons
     }
     program.add(Convolution{.windows = windows,
                             .matrix = steps_[i].matrix,
-                            .negative_slope = step.relu ? 0.0F : 1.0F,
+                            .activation = step.activation(),
                             .target = slice,
                             .pitch = target.pitch(),
                             .group = step.out_channels});
@@ -105,58 +106,41 @@ Activations ImageNetwork::write(Program& program, float* pixels, int batch) cons
 }
 
 Encoder::Encoder(const Config& config, const Weights& weights, DeviceWeights& device)
-    : config_(config), image_(config.encoder, weights.encoder, device) {
-  std::vector<Linear> of_views;
-  std::vector<Linear> of_tags;
-  for (const DecoderLayerWeights& layer : weights.layers) {
-    of_views.insert(of_views.end(), {layer.cross.key, layer.cross.value});
-    if (layer.tags) of_tags.insert(of_tags.end(), {layer.tags->key, layer.tags->value});
+    : config_(config), keys_values_(config.decoder.memories.size()) {
+  for (const NetworkConfig& network : config.networks) {
+    networks_.emplace_back(network, weights.networks[networks_.size()], device);
   }
-  const Groups heads{config.decoder.head_width};
-  view_keys_values_ = device.panels(of_views, kConvolutionSide, heads);
-  if (!config.hierarchy || !weights.hierarchy) return;
-  patches_ =
-      std::make_unique<ImageNetwork>(config.hierarchy->patches, weights.hierarchy->patches, device);
-  tag_keys_values_ = device.panels(of_tags, kConvolutionSide, heads);
+  for (int memory = 0; memory < std::ssize(keys_values_); ++memory) {
+    if (config.decoder.memories[memory].origin == Origin::kStack) continue;
+    std::vector<Linear> parts;
+    for (const int reader : config.decoder.readers_of(memory)) {
+      parts.insert(parts.end(), {weights.sublayers[reader].key, weights.sublayers[reader].value});
+    }
+    keys_values_[memory] = device.panels(parts, kConvolutionSide, {config.decoder.head_width});
+  }
 }
 
-void Encoder::write(Program& program, gpu::Network network, const gpu::Buffers& buffers) const {
-  float* input = buffers.input();
-  const auto read_memory = [&](int rows) {
-    const Activations memory = allocate(program, {rows, 1, config_.decoder.width}, 1);
-    program.add(transfer(Transfer::kIn, input, memory));
-    return memory;
-  };
-  const auto give_features = [&](const Activations& features) {
-    program.add(transfer(Transfer::kOut, buffers.features().device(), features));
-  };
-  const auto give_keys_values = [&](const Panels& matrix, const Activations& memory) {
-    const int head_width = round_up(config_.decoder.head_width, kPack);
-    program.add(Convolution{.windows = each_pixel(memory),
-                            .matrix = matrix,
-                            .negative_slope = 1,
-                            .target = buffers.encoded(),
-                            .pitch = head_width,
-                            .group = head_width});
-  };
-  switch (network) {
-    case gpu::Network::kEncoder:
-    case gpu::Network::kBatchEncoder:
-      give_keys_values(view_keys_values_, image_.write(program, input, gpu::views_in(network)));
-      break;
-    case gpu::Network::kFeatures:
-      give_features(image_.write(program, input, 1));
-      break;
-    case gpu::Network::kPatches:
-      give_features(patches_->write(program, input, kPatches));
-      break;
-    case gpu::Network::kView:
-      give_keys_values(view_keys_values_, read_memory(config_.cells()));
-      break;
-    case gpu::Network::kTags:
-      give_keys_values(tag_keys_values_, read_memory(config_.memory_tags()));
-      break;
+void Encoder::write(Program& program, const gpu::Task& task, const gpu::Buffers& buffers) const {
+  if (task.kind == gpu::Task::Kind::kRun) {
+    const Activations output = networks_[task.index].write(program, buffers.input(), task.batch);
+    program.add(transfer(Transfer::kOut, buffers.features().device(), output));
+    return;
   }
+  const MemoryConfig& memory = config_.decoder.memories[task.index];
+  Activations rows{};
+  if (memory.origin == Origin::kNetwork) {
+    rows = networks_[memory.maker].write(program, buffers.input(), task.batch);
+  } else {
+    rows = allocate(program, {memory.part_rows, 1, config_.decoder.width}, task.batch);
+    program.add(transfer(Transfer::kIn, buffers.input(), rows));
+  }
+  const int head_width = round_up(config_.decoder.head_width, kPack);
+  program.add(Convolution{.windows = each_pixel(rows),
+                          .matrix = keys_values_[task.index],
+                          .activation = kNoActivation,
+                          .target = buffers.encoded(),
+                          .pitch = head_width,
+                          .group = head_width});
 }
 
 }  // namespace ratchet::cuda

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <span>
 #include <vector>
 
@@ -24,7 +23,7 @@ struct Activations {
 class ImageNetwork {
  public:
   // `config` must outlive it.
-  ImageNetwork(const EncoderConfig& config, std::span<const ImageStepWeights> weights,
+  ImageNetwork(const NetworkConfig& config, std::span<const ImageStepWeights> weights,
                DeviceWeights& device);
 
   // Takes `pixels` as [batch, rows, columns], and returns the last step's target.
@@ -37,25 +36,22 @@ class ImageNetwork {
     Panels matrix;
   };
 
-  const EncoderConfig& config_;
+  const NetworkConfig& config_;
   std::vector<StepWeights> steps_;
 };
 
-// Each gpu::Network: an image network, a projection to every layer's keys and values, or both.
+// Each task that is no step: a network, a projection to keys and values, or both.
 class Encoder {
  public:
   // `config` must outlive it.
   Encoder(const Config& config, const Weights& weights, DeviceWeights& device);
 
-  void write(Program& program, gpu::Network network, const gpu::Buffers& buffers) const;
+  void write(Program& program, const gpu::Task& task, const gpu::Buffers& buffers) const;
 
  private:
   const Config& config_;
-  ImageNetwork image_;
-  Panels view_keys_values_;
-  // Only a hierarchical model has these two.
-  std::unique_ptr<ImageNetwork> patches_;
-  Panels tag_keys_values_{};
+  std::vector<ImageNetwork> networks_;
+  std::vector<Panels> keys_values_;  // for each memory that is stored, of all its readers
 };
 
 }  // namespace ratchet::cuda

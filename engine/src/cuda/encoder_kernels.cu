@@ -44,7 +44,7 @@ class Window {
     const Pack<float> scale = load(windows_.preactivation.scale + tap.channel);
     const Pack<float> shift = load(windows_.preactivation.shift + tap.channel);
     for (int i = 0; i < kPack; ++i) {
-      values.at[i] = activate(values.at[i] * scale.at[i] + shift.at[i], 0);
+      values.at[i] = activate(values.at[i] * scale.at[i] + shift.at[i], Activation{0});
     }
     return values;
   }
@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>) convolve(const C
                if (first + row >= pixels) return;
                const int64_t line = int64_t{output / job.group} * pixels + first + row;
                static_cast<T*>(job.target)[line * job.pitch + output % job.group] =
-                   narrow<T>(activate(value, job.negative_slope));
+                   narrow<T>(activate(value, job.activation));
              });
 }
 

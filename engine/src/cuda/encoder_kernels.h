@@ -32,7 +32,7 @@ struct Windows {
 struct Convolution {
   Windows windows;
   Panels matrix;  // its inputs are [kernel, kernel, channels padded to kPack]
-  float negative_slope;
+  Activation activation;
   void* target;
   int pitch;
   int group;

@@ -2,6 +2,7 @@
 // job whose `half` is set, and otherwise fp32.
 #pragma once
 
+#include "base/activation.h"
 #include "base/multiples.h"
 
 namespace ratchet::cuda {

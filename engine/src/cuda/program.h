@@ -6,14 +6,15 @@
 
 #include "base/half.h"
 #include "gpu/cuda.h"
-#include "gpu/networks.h"
+#include "gpu/executor.h"
 
 namespace ratchet::cuda {
 
-// A network as a list of kernel launches, with the memory that they pass between them.
-class Program final : public gpu::BoundNetwork {
+// A task as a list of kernel launches, with the memory that they pass between them.
+class Program final : public gpu::BoundTask {
  public:
-  Program(bool half, cudaStream_t stream) : half_(half), stream_(stream) {}
+  Program(bool half, cudaStream_t stream, bool has_new_kernels)
+      : half_(half), has_new_kernels_(has_new_kernels), stream_(stream) {}
 
   // Zeroed, and so the padding stays.
   template <typename T>
@@ -29,6 +30,7 @@ class Program final : public gpu::BoundNetwork {
     launches_.emplace_back([this, job] { launch(job, half_, stream_); });
   }
 
+  bool needs_first_run() const override { return has_new_kernels_; }
   bool can_capture(uintptr_t /*stream*/) override { return true; }
 
   bool enqueue(uintptr_t /*stream*/) override {
@@ -38,6 +40,7 @@ class Program final : public gpu::BoundNetwork {
 
  private:
   bool half_;
+  bool has_new_kernels_;
   cudaStream_t stream_;  // the session's only one
   std::vector<gpu::DeviceArray<std::byte>> arrays_;
   std::vector<std::function<void()>> launches_;

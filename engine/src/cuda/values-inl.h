@@ -58,8 +58,8 @@ __device__ Pack<T> narrow(const Pack<float>& values) {
 }
 
 // A slope of 0 makes a ReLU, and one of 1 changes nothing.
-inline __device__ float activate(float value, float negative_slope) {
-  return value < 0 ? value * negative_slope : value;
+inline __device__ float activate(float value, Activation activation) {
+  return value < 0 ? value * activation.negative_slope : value;
 }
 
 // Over each `kLanes` neighbouring threads, which all get the result. The whole warp must call it.

@@ -84,11 +84,11 @@ __global__ void __launch_bounds__(kThreads) advance(const Advance job) {
     append_rows<uint32_t>(job, row, slot, position);
   }
   for (int i = static_cast<int>(threadIdx.x); i < job.attention_size; i += kThreads) {
-    job.attention_record[entry * job.attention_size + i] =
+    job.attention_record[entry * job.record_size + i] =
         job.attention[int64_t{row} * job.attention_size + i];
   }
   const Tally tally = tally_in_block(job.logits + int64_t{row} * job.vocabulary, job.vocabulary,
-                                     position < control.min_tokens ? job.end_token : -1);
+                                     position < control.limits.min_tokens ? job.end_token : -1);
   if (threadIdx.x != 0) return;
 
   job.picks[entry] = {tally.best, tally.best_logit, tally.largest + logf(tally.sum)};
@@ -96,11 +96,12 @@ __global__ void __launch_bounds__(kThreads) advance(const Advance job) {
     control.status[row] = Status::kOverflowed;
   } else if (tally.best == job.end_token) {
     control.status[row] = Status::kEnded;
-  } else if (position + 1 >= control.max_tokens) {
+  } else if (position + 1 >= control.limits.max_tokens) {
     control.status[row] = Status::kAtLimit;
   } else {
     job.history[entry + 1] = tally.best;
     control.position[row] = position + 1;
+    if (tally.best == control.limits.pause_token) control.status[row] = Status::kIdle;
   }
 }
 

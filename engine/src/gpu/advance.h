@@ -5,19 +5,22 @@
 
 #include <cstdint>
 
-#include "runtime/backend.h"
+#include "backend/backend.h"
 
 namespace ratchet::gpu {
 
 enum class Status : uint8_t { kIdle, kRunning, kEnded, kAtLimit, kOverflowed };
 
+inline constexpr size_t kAlignment = 256;  // of every tensor that a task binds
+
 // The token loop's state, for each row of a step. A row that is not running is ignored.
 struct Control {
-  int32_t position[kMaxRows];  // first, because the step network reads it in place
+  // A step binds these two where they are, so the first is padded to keep the second aligned.
+  int32_t position[kAlignment / sizeof(int32_t)];
+  int32_t start[kMaxRows];
   int32_t slot[kMaxRows];
   Status status[kMaxRows];
-  int32_t min_tokens;
-  int32_t max_tokens;
+  GreedyLimits limits;
 };
 
 struct Pick {
@@ -27,7 +30,7 @@ struct Pick {
 };
 
 struct Advance {
-  // From the step network.
+  // From the step.
   const float* logits;     // [batch, vocabulary]
   const float* attention;  // [batch, attention_size]
   const void* new_rows;    // [batch, cache_tensors, heads, head_width], or null to append none
@@ -37,12 +40,13 @@ struct Advance {
   void* cache;              // [cache_tensors, kMaxSlots, heads, positions, head_width]
   int64_t cache_stride;     // elements between its tensors
   Pick* picks;              // [kMaxSlots, positions]
-  float* attention_record;  // [kMaxSlots, positions, attention_size]
+  float* attention_record;  // [kMaxSlots, positions, record_size]
 
   int vocabulary;
   int end_token;
   int positions;
   int attention_size;
+  int record_size;
   int cache_tensors;
   int heads;
   int head_width;

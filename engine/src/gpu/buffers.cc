@@ -1,40 +1,27 @@
 #include "gpu/buffers.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/error.h"
+#include "gpu/tasks.h"
 
 namespace ratchet::gpu {
 namespace {
 
-constexpr size_t kAlignment = 256;
-
-Binding binding(std::string name, const void* address, const char* type,
-                std::vector<int64_t> shape) {
-  return {std::move(name), reinterpret_cast<uintptr_t>(address), type, std::move(shape)};
-}
-
 size_t entries(const Config& config) { return size_t{kMaxSlots} * config.decoder.positions; }
 
-size_t most_features(const Config& config) {
-  return std::max(config.encoder.output().size(),
-                  config.hierarchy ? kPatches * config.hierarchy->patches.output().size() : 0);
-}
-
-std::vector<std::string> in_each_layer(const char* attention, const DecoderConfig& decoder) {
-  std::vector<std::string> names(decoder.layers);
-  for (int layer = 0; layer < decoder.layers; ++layer) names[layer] = concat(attention, ".", layer);
-  return names;
-}
-
-std::vector<std::string> text_attentions(const DecoderConfig& decoder) {
-  std::vector<std::string> names = in_each_layer("self", decoder);
-  for (int layer = 0; layer < decoder.impression_layers; ++layer) {
-    names.push_back(concat("impression.", layer, ".self"));
-    names.push_back(concat("impression.", layer, ".cross"));
+std::vector<int> growing_attentions(const DecoderConfig& decoder, int stack) {
+  std::vector<int> sublayers;
+  const Range own = decoder.stacks[stack].sublayers;
+  for (int index = own.begin; index < own.end; ++index) {
+    if (decoder.sublayers[index].kind == SublayerKind::kSelfAttention) sublayers.push_back(index);
   }
-  return names;
+  if (const int memory = decoder.memory_made_by(stack); memory != kNoMemory) {
+    std::ranges::copy(decoder.readers_of(memory), std::back_inserter(sublayers));
+  }
+  return sublayers;
 }
 
 }  // namespace
@@ -43,149 +30,129 @@ Buffers::Buffers(const Config& config, Precision precision, cudaStream_t stream)
     : config_(config),
       half_(precision == Precision::kFp16),
       stream_(stream),
-      input_(new_array<float>(input_size(), stream)),
-      features_(most_features(config), stream),
+      sizes_(sizes_for(config)),
+      input_(new_array<float>(sizes_.input, stream)),
+      features_(sizes_.features, stream),
+      encoded_(new_array<std::byte>(sizes_.encoded_rows * row_bytes(), stream)),
       control_(1, stream),
       history_(entries(config), stream),
       picks_(entries(config), stream),
-      attention_record_(entries(config) * config.attention_size(), stream),
-      present_(new_array<int32_t>(size_t{kMaxSlots} * config.views, stream)),
-      text_(new_cache(text_attentions(config.decoder), config.decoder.positions)),
-      image_(new_cache(in_each_layer("cross", config.decoder), config.memory_cells())),
-      tags_(config.hierarchy
-                ? new_cache(in_each_layer("tags", config.decoder), config.memory_tags())
-                : Cache{}),
-      encoded_(new_array<std::byte>(
-          image_.tensors() * std::max(kEncoderBatch * view_bytes(), tags_.slot_bytes), stream)),
-      new_rows_(new_array<std::byte>(text_.tensors() * row_bytes() * kMaxSlots, stream)),
+      attention_record_(entries(config) * config.decoder.largest_attention_size(), stream),
       logits_(new_array<float>(size_t{kMaxSlots} * config.decoder.vocabulary_size, stream)),
-      attention_(new_array<float>(kMaxSlots * config.attention_size(), stream)) {}
+      attention_(new_array<float>(kMaxSlots * config.decoder.largest_attention_size(), stream)) {
+  const DecoderConfig& decoder = config.decoder;
+  memory_caches_.resize(decoder.memories.size());
+  for (int index = 0; index < std::ssize(decoder.memories); ++index) {
+    const MemoryConfig& memory = decoder.memories[index];
+    if (memory.origin == Origin::kStack) continue;
+    Cache& cache = memory_caches_[index] = new_cache(decoder.readers_of(index), memory.rows());
+    if (memory.parts > 1)
+      cache.present = new_array<int32_t>(size_t{kMaxSlots} * memory.parts, stream);
+  }
+  int most_tensors = 0;
+  for (int stack = 0; stack < std::ssize(decoder.stacks); ++stack) {
+    stack_caches_.push_back(new_cache(growing_attentions(decoder, stack), decoder.positions));
+    most_tensors = std::max(most_tensors, stack_caches_.back().tensors());
+  }
+  new_rows_ = new_array<std::byte>(most_tensors * row_bytes() * kMaxSlots, stream);
+}
 
-size_t Buffers::input_size() const {
-  const size_t image = config_.encoder.buffers[0].size();
-  if (!config_.hierarchy) return kEncoderBatch * image;
-  const size_t memory_rows = std::max(config_.cells(), config_.memory_tags());
-  return std::max({image, kPatches * config_.hierarchy->patches.buffers[0].size(),
-                   memory_rows * config_.decoder.width});
+Buffers::Sizes Buffers::sizes_for(const Config& config) {
+  const DecoderConfig& decoder = config.decoder;
+  Sizes sizes;
+  const auto raise = [](size_t& size, size_t needed) { size = std::max(size, needed); };
+  for (const auto& [name, kind, index, batch] : tasks_of(config)) {
+    if (kind == Task::Kind::kRun) {
+      raise(sizes.input, batch * config.networks[index].input().size());
+      raise(sizes.features, batch * config.networks[index].output().size());
+    } else if (kind == Task::Kind::kStore) {
+      const MemoryConfig& memory = decoder.memories[index];
+      const size_t rows = static_cast<size_t>(batch) * memory.part_rows;
+      raise(sizes.input, memory.origin == Origin::kHost
+                             ? rows * decoder.width
+                             : batch * config.networks[memory.maker].input().size());
+      raise(sizes.encoded_rows, 2 * decoder.readers_of(index).size() * rows);
+    }
+  }
+  return sizes;
 }
 
 size_t Buffers::row_bytes() const {
   return config_.decoder.attention_width() * (half_ ? sizeof(uint16_t) : sizeof(float));
 }
 
-Buffers::Cache Buffers::new_cache(std::vector<std::string> attentions, int length) const {
+Buffers::Cache Buffers::new_cache(std::vector<int> sublayers, int length) const {
   const size_t slot_bytes = length * row_bytes();
   const size_t tensor_bytes = (kMaxSlots * slot_bytes + kAlignment - 1) / kAlignment * kAlignment;
-  Cache cache{std::move(attentions), length, slot_bytes, tensor_bytes, nullptr};
+  Cache cache{std::move(sublayers), length, slot_bytes, tensor_bytes, nullptr, nullptr};
   cache.memory = new_array<std::byte>(cache.tensors() * tensor_bytes, stream_);
   return cache;
 }
 
-std::vector<Binding> Buffers::bindings(Network network) const {
-  const DecoderConfig& decoder = config_.decoder;
-  const auto keys_values = [&](const char* name, int length) {
-    return binding(name, encoded_.get(), cache_type(),
-                   {1, image_.tensors(), decoder.heads, length, decoder.head_width});
-  };
-  if (network == Network::kView || network == Network::kTags) {
-    const int length = network == Network::kView ? config_.cells() : config_.memory_tags();
-    return {binding("memory", input(), "float32", {length, decoder.width}),
-            keys_values("cache", length)};
-  }
-  const bool of_patches = config_.hierarchy && network == Network::kPatches;
-  const EncoderConfig& steps = of_patches ? config_.hierarchy->patches : config_.encoder;
-  const int batch = of_patches ? kPatches : 1;
-  const int views = views_in(network);
-  return {binding("images", input(), "float32",
-                  {batch, views, steps.buffers[0].rows, steps.buffers[0].columns}),
-          config_.hierarchy ? binding("features", features_.device(), "float32",
-                                      {batch, steps.output().pixels(), steps.output().channels})
-                            : keys_values("image_cache", views * config_.cells())};
-}
-
-std::vector<Binding> Buffers::step_bindings(int batch) const {
-  const DecoderConfig& decoder = config_.decoder;
-  static_assert(offsetof(Control, position) == 0);
-  std::vector<int64_t> attention = {batch, decoder.heads, config_.memory_cells()};
-  if (decoder.impression_layers > 0)
-    attention = {batch, static_cast<int64_t>(config_.attention_size())};
-  std::vector<Binding> bindings = {
-      binding("history", history_.device(), "int32", {batch, decoder.positions}),
-      binding("position", control_.device(), "int32", {batch}),
-      binding("logits", logits_.get(), "float32", {batch, decoder.vocabulary_size}),
-      binding("attention", attention_.get(), "float32", attention),
-      binding("new_rows", new_rows_.get(), cache_type(),
-              {batch, text_.tensors(), decoder.heads, decoder.head_width})};
-  if (config_.views > 1) {
-    bindings.push_back(binding("cross.present", present(), "int32", {batch, config_.views}));
-  }
-  for (const Cache* cache : {&text_, &image_, &tags_}) {
-    for (int tensor = 0; tensor < cache->tensors(); ++tensor) {
-      bindings.push_back(
-          binding(cache->attentions[tensor / 2] + (tensor % 2 == 0 ? ".keys" : ".values"),
-                  cache->tensor(tensor), cache_type(),
-                  {batch, decoder.heads, cache->length, decoder.head_width}));
+Buffers::KeysValues Buffers::keys_values(int sublayer) const {
+  for (const auto* caches : {&memory_caches_, &stack_caches_}) {
+    for (const Cache& cache : *caches) {
+      const auto place = std::ranges::find(cache.sublayers, sublayer) - cache.sublayers.begin();
+      if (place == std::ssize(cache.sublayers)) continue;
+      return {cache.tensor(2 * place), cache.tensor(2 * place + 1), cache.length};
     }
   }
-  return bindings;
+  fail<std::logic_error>("sublayer ", sublayer, " is no attention.");
 }
 
-Advance Buffers::advance_job() const {
+Advance Buffers::advance_job(int stack) const {
   const DecoderConfig& decoder = config_.decoder;
+  const Cache& cache = stack_caches_[stack];
   return {.logits = logits_.get(),
           .attention = attention_.get(),
           .new_rows = new_rows_.get(),
           .control = control_.device(),
           .history = history_.device(),
-          .cache = text_.memory.get(),
-          .cache_stride = static_cast<int64_t>(text_.tensor_bytes / (half_ ? 2 : 4)),
+          .cache = cache.memory.get(),
+          .cache_stride = static_cast<int64_t>(cache.tensor_bytes / (half_ ? 2 : 4)),
           .picks = picks_.device(),
           .attention_record = attention_record_.device(),
           .vocabulary = decoder.vocabulary_size,
           .end_token = config_.tokens.end,
           .positions = decoder.positions,
-          .attention_size = static_cast<int>(config_.attention_size()),
-          .cache_tensors = text_.tensors(),
+          .attention_size = static_cast<int>(decoder.attention_size(decoder.stacks[stack])),
+          .record_size = static_cast<int>(decoder.largest_attention_size()),
+          .cache_tensors = cache.tensors(),
           .heads = decoder.heads,
           .head_width = decoder.head_width,
           .half_cache = half_};
 }
 
-void Buffers::store_view(int slot, int view, Network network, int index) const {
-  const size_t views = config_.views;
-  if (view == 0) clear_cache(text_, slot);
-  if (views > 1) {
+void Buffers::store(int memory, const MemoryPart& part, int index, int batch) const {
+  const Cache& cache = memory_caches_[memory];
+  const size_t parts = config_.decoder.memories[memory].parts;
+  if (memory == 0 && part.part == 0) {
+    for (const Cache& text : stack_caches_) clear_cache(text, part.slot);
+  }
+  if (cache.present) {
     const auto mark = [&](int first, size_t count, bool present) {
-      check(cudaMemsetAsync(present_.get() + slot * views + first, present ? 1 : 0,
+      check(cudaMemsetAsync(cache.present.get() + part.slot * parts + first, present ? 1 : 0,
                             count * sizeof(int32_t), stream_),
-            "note a study's views");
+            "note a memory's parts");
     };
-    if (view == 0) {
-      clear_cache(image_, slot);
-      mark(0, views, false);
+    if (part.part == 0) {
+      clear_cache(cache, part.slot);
+      mark(0, parts, false);
     }
-    mark(view, 1, true);
+    mark(part.part, 1, true);
   }
-  // On both sides a head's views lie end to end. So the heads of one view are one run only if
+  // On both sides a head's parts lie end to end. So the heads of one part are one run only if
   // there is no other.
-  const size_t encoded = views_in(network);
-  const size_t runs = views > 1 || encoded > 1 ? config_.decoder.heads : 1;
-  const size_t run_bytes = view_bytes() / runs;
-  std::byte* first = image_.memory.get() + slot * image_.slot_bytes + view * run_bytes;
+  const size_t part_bytes = cache.slot_bytes / parts;
+  const size_t runs = parts > 1 || batch > 1 ? config_.decoder.heads : 1;
+  const size_t run_bytes = part_bytes / runs;
+  std::byte* first = cache.memory.get() + part.slot * cache.slot_bytes + part.part * run_bytes;
   for (size_t run = 0; run < runs; ++run) {
-    check(cudaMemcpy2DAsync(first + run * views * run_bytes, image_.tensor_bytes,
-                            encoded_.get() + (run * encoded + index) * run_bytes,
-                            encoded * view_bytes(), run_bytes, image_.tensors(),
-                            cudaMemcpyDeviceToDevice, stream_),
-          "store an image's keys and values");
+    check(cudaMemcpy2DAsync(first + run * parts * run_bytes, cache.tensor_bytes,
+                            encoded_.get() + (run * batch + index) * run_bytes, batch * part_bytes,
+                            run_bytes, cache.tensors(), cudaMemcpyDeviceToDevice, stream_),
+          "store a memory's keys and values");
   }
-}
-
-void Buffers::store_tags(int slot) const {
-  check(cudaMemcpy2DAsync(tags_.memory.get() + slot * tags_.slot_bytes, tags_.tensor_bytes,
-                          encoded_.get(), tags_.slot_bytes, tags_.slot_bytes, tags_.tensors(),
-                          cudaMemcpyDeviceToDevice, stream_),
-        "store the tags' keys and values");
 }
 
 void Buffers::copy_slot(int from, int to, Range positions) const {
@@ -194,12 +161,12 @@ void Buffers::copy_slot(int from, int to, Range positions) const {
                           cudaMemcpyDeviceToDevice, stream_),
           "copy a beam");
   };
-  if (positions.begin == 0) {
-    copy_cache(image_, from, to);
-    if (config_.hierarchy) copy_cache(tags_, from, to);
-    if (config_.views > 1) copy_row(present_.get(), config_.views);
+  for (size_t memory = 0; positions.begin == 0 && memory < memory_caches_.size(); ++memory) {
+    const Cache& cache = memory_caches_[memory];
+    if (cache.memory) copy_cache(cache, from, to);
+    if (cache.present) copy_row(cache.present.get(), config_.decoder.memories[memory].parts);
   }
-  copy_cache(text_, from, to);
+  for (const Cache& cache : stack_caches_) copy_cache(cache, from, to);
   copy_row(history_.device(), config_.decoder.positions);
 }
 

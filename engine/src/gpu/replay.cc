@@ -36,14 +36,13 @@ size_t count_nodes(const Graph& graph) {
 
 }  // namespace
 
-Replay::Replay(std::string name, std::unique_ptr<BoundNetwork> network,
-               std::function<void()> afterwards, cudaStream_t stream)
+Replay::Replay(std::string name, std::unique_ptr<BoundTask> task, std::function<void()> afterwards,
+               cudaStream_t stream)
     : name_(std::move(name)),
-      network_(std::move(network)),
+      task_(std::move(task)),
       afterwards_(std::move(afterwards)),
       stream_(stream) {
-  // The first run loads kernels and allocates, neither of which can be captured.
-  enqueue_plainly();
+  if (task_->needs_first_run()) enqueue_plainly();
   check(cudaStreamSynchronize(stream), concat("run the ", name_, " network"));
   try {
     graph_ = capture();
@@ -56,9 +55,9 @@ Replay::Replay(std::string name, std::unique_ptr<BoundNetwork> network,
 
 Replay::GraphExec Replay::capture() const {
   const auto stream = reinterpret_cast<uintptr_t>(stream_);
-  if (!network_->can_capture(stream)) fail<BackendError>("it says that it cannot be captured");
+  if (!task_->can_capture(stream)) fail<BackendError>("it says that it cannot be captured");
   const Graph graph = record(stream_, [&] {
-    if (!network_->enqueue(stream)) fail<BackendError>("it refused to be captured");
+    if (!task_->enqueue(stream)) fail<BackendError>("it refused to be captured");
     afterwards_();
   });
   // A network can claim success and record nothing. Replaying that would repeat stale results.
@@ -71,7 +70,7 @@ Replay::GraphExec Replay::capture() const {
 }
 
 void Replay::enqueue_plainly() const {
-  if (!network_->enqueue(reinterpret_cast<uintptr_t>(stream_))) {
+  if (!task_->enqueue(reinterpret_cast<uintptr_t>(stream_))) {
     fail<BackendError>("the ", name_, " network refused to run. Run `ratchet-trt verify`, and put ",
                        "its output in a bug report.");
   }

@@ -6,16 +6,16 @@
 #include <string>
 
 #include "gpu/cuda.h"
-#include "gpu/networks.h"
+#include "gpu/executor.h"
 
 namespace ratchet::gpu {
 
-// A network, and the runtime's own work after it, as one CUDA graph. Where capture is refused, each
+// A task, and the runtime's own work after it, as one CUDA graph. Where capture is refused, each
 // launch enqueues both again.
 class Replay {
  public:
-  // Runs both once, and waits for that, before it captures them.
-  Replay(std::string name, std::unique_ptr<BoundNetwork> network, std::function<void()> afterwards,
+  // Runs both once if the task needs that, and waits for the stream, before it captures them.
+  Replay(std::string name, std::unique_ptr<BoundTask> task, std::function<void()> afterwards,
          cudaStream_t stream);
 
   const std::optional<std::string>& capture_failure() const { return capture_failure_; }
@@ -28,7 +28,7 @@ class Replay {
   GraphExec capture() const;  // throws BackendError
 
   std::string name_;
-  std::unique_ptr<BoundNetwork> network_;
+  std::unique_ptr<BoundTask> task_;
   std::function<void()> afterwards_;
   cudaStream_t stream_;
   GraphExec graph_;

@@ -1,15 +1,26 @@
 #include "guard/guard.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <numeric>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "base/error.h"
+#include "cpu/kernels/dispatch.h"
+#include "guard/embedded_file.h"
+#include "loader/model_file.h"
 
 namespace ratchet::guard {
 namespace {
+
+// The classifier's labels. A chest's is the sum of what applies, so an upright frontal view's is 0.
+constexpr int kQuarterTurns = 3;  // a mask: how often it was turned anticlockwise
+constexpr int kInverted = 4;
+constexpr int kLateral = 8;
+constexpr int kNoChest = 16;
 
 // Probabilities, chosen on the validation splits.
 constexpr float kLeastToPass = 0.5F;
@@ -54,9 +65,17 @@ std::optional<std::string> term_in(std::string_view tag, std::string_view terms,
   return *found;
 }
 
+std::vector<float> softmax(std::vector<float> values) {
+  const float highest = std::ranges::max(values);
+  for (float& value : values) value = std::exp(value - highest);
+  const float total = std::accumulate(values.begin(), values.end(), 0.0F);
+  for (float& value : values) value /= total;
+  return values;
+}
+
 // The network has never seen most things that are no chest, and spreads its guess over several
 // classes for them. So a picture is a chest only where one reading of it is likely.
-int class_of(const Probabilities& p) {
+int class_of(const std::vector<float>& p) {
   if (p[0] >= kLeastToPass) return 0;
   if (std::accumulate(&p[kLateral], &p[kNoChest], 0.0F) >= kLeastToNameAFault) return kLateral;
   const auto likeliest = static_cast<int>(std::ranges::max_element(p) - p.begin());
@@ -84,10 +103,25 @@ std::optional<std::string> why_lateral(const View& view, int seen) {
 
 }  // namespace
 
-Verdict inspect(const View& view, const Network& network) {
-  const std::optional<Probabilities> probabilities = network.classify(view.image);
-  const int seen = probabilities ? class_of(*probabilities) : 0;
+Guard::Guard() {
+  if (embedded_file().empty()) return;
+  const ModelFile file(embedded_file());
+  if (file.config().labels.size() != kNoChest + 1) {
+    fail<ModelError>("the guard that this library was built with has other labels than it needs.");
+  }
+  recipe_ = file.config().preprocessing;
+  network_ = std::make_unique<cpu::HostNetwork>(cpu::select_kernels(), file.config().networks[0],
+                                                file.weights().networks[0], Precision::kFp32);
+}
 
+int Guard::classify(const Image& image) const {
+  if (!network_) return 0;
+  const int logits = network_->config().steps.back().target;
+  return class_of(softmax(network_->run(preprocess(image, recipe_).pixels, {&logits, 1})));
+}
+
+Verdict Guard::inspect(const View& view) const {
+  const int seen = classify(view.image);
   Verdict verdict;
   const auto warn = [&](const char* code, int penalty, const auto&... message) {
     verdict.warnings.push_back({code, concat(message...)});

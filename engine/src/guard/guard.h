@@ -1,11 +1,12 @@
 // Checks that a view is what the models were trained on: an upright frontal chest radiograph.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/warning.h"
-#include "guard/network.h"
+#include "cpu/host_network.h"
 #include "image/preprocess.h"
 
 namespace ratchet {
@@ -29,8 +30,20 @@ struct Verdict {
   bool is_lateral = false;
 };
 
-// Tags can raise a warning but not silence one, since they are often left at a default.
-Verdict inspect(const View& view, const Network& network);
+// Judges a view by its DICOM tags, and by its pixels with the classifier in guard.ratchet.
+class Guard {
+ public:
+  Guard();
+
+  // Tags can raise a warning but not silence one, since they are often left at a default.
+  Verdict inspect(const View& view) const;
+
+ private:
+  int classify(const Image& image) const;
+
+  Preprocessing recipe_{};
+  std::unique_ptr<cpu::HostNetwork> network_;  // a build without the trained weights has none
+};
 
 }  // namespace guard
 }  // namespace ratchet

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -124,6 +125,37 @@ void resize_area(const Image& image, NetworkInput& input) {
   }
 }
 
+AxisPlacement fit_stretched(int extent, int /*longest*/, int size) {
+  return {extent, 0, static_cast<double>(size)};
+}
+
+// Averages a few evenly spread samples for each pixel, so its cost is the same at any image size.
+void resize_stretched(const Image& image, NetworkInput& input) {
+  constexpr int kSamples = 4;  // along each side of a pixel
+  const auto source = [](int64_t sample, int extent, int64_t size) {
+    return static_cast<int>((2 * sample + 1) * extent / (2 * size * kSamples));
+  };
+  std::vector<int> columns(static_cast<size_t>(input.columns) * kSamples);
+  for (int x = 0; x < std::ssize(columns); ++x)
+    columns[x] = source(x, image.columns, input.columns);
+  for (int y = 0; y < input.rows * kSamples; ++y) {
+    const float* row = image.row(source(y, image.rows, input.rows));
+    float* out = output_row(input, y / kSamples);
+    for (size_t x = 0; x < columns.size(); ++x) {
+      out[x / kSamples] += row[columns[x]] / (kSamples * kSamples);
+    }
+  }
+}
+
+void standardize(std::vector<float>& pixels) {
+  const auto count = static_cast<double>(pixels.size());
+  const auto mean = static_cast<float>(std::accumulate(pixels.begin(), pixels.end(), 0.0) / count);
+  for (float& pixel : pixels) pixel -= mean;
+  const double squares = std::inner_product(pixels.begin(), pixels.end(), pixels.begin(), 0.0);
+  const auto scale = static_cast<float>(1 / std::sqrt(squares / count + 1e-8));
+  for (float& pixel : pixels) pixel *= scale;
+}
+
 struct Method {
   AxisPlacement (*fit)(int extent, int longest, int size);
   void (*resize)(const Image&, NetworkInput&);
@@ -132,6 +164,7 @@ struct Method {
 Method method_of(Resize resize) {
   if (resize == Resize::kBilinear) return {fit_as_tensorflow, resize_bilinear};
   if (resize == Resize::kNearest) return {fit_padded, resize_nearest};
+  if (resize == Resize::kStretch) return {fit_stretched, resize_stretched};
   return {fit_centred, resize_area};
 }
 
@@ -158,6 +191,7 @@ NetworkInput preprocess(const Image& image, const Preprocessing& recipe) {
                      " pixels is too narrow to be a radiograph.");
   }
   method.resize(image, input);
+  if (recipe.standardize) standardize(input.pixels);
   return input;
 }
 

@@ -1,12 +1,16 @@
-// What a model file says about its networks. docs/model-file.md specifies every field.
+// A model in its lowered form: the parts that every kind of model is made of. Nothing that reads
+// this knows of papers or of format versions. docs/architecture.md explains each part.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "base/activation.h"
+#include "base/range.h"
 
 namespace ratchet {
 
@@ -18,12 +22,13 @@ inline Precision at_least_fp16(Precision precision) {
   return precision == Precision::kInt8 ? Precision::kFp16 : precision;
 }
 
-enum class Resize : uint8_t { kBilinear, kNearest, kArea };
+enum class Resize : uint8_t { kBilinear, kNearest, kArea, kStretch };
 
 struct Preprocessing {
-  int rows;  // of the image network's input, which only kArea can fit if it is not square
+  int rows;  // of the first network's input; kBilinear and kNearest fit only a square
   int columns;
   Resize resize;
+  bool standardize = false;  // to a mean of 0 and a variance of 1
 };
 
 // A channel-last array of activations.
@@ -36,12 +41,17 @@ struct BufferShape {
   size_t size() const { return static_cast<size_t>(pixels()) * channels; }
 };
 
-// A separable convolution is a 3x3 filter on each channel alone, and then a 1x1 convolution.
-enum class ImageOp : uint8_t { kConvolution, kSeparableConvolution, kMaxPool, kAveragePool };
+enum class ImageOp : uint8_t {
+  kConvolution,
+  kSeparableConvolution,  // a 3x3 filter on each channel alone, and then a 1x1 convolution
+  kMaxPool,
+  kAveragePool,
+  kAdd,
+};
 
 // Reads the first `in_channels` of one buffer and writes a range of channels in another.
 struct ImageStep {
-  std::string name;
+  std::string name;  // of its tensors
   ImageOp op;
   int source;
   int in_channels;
@@ -54,27 +64,72 @@ struct ImageStep {
   bool preactivation;  // scale, shift and ReLU on the values read, but not on the padding
   bool relu;           // on a convolution's result
   bool overhang;       // max pooling keeps a last window that reaches beyond the source
-  bool add;            // max pooling adds to what its target holds
+  bool accumulates;    // it adds to what its target holds, as kAdd always does
 
-  bool is_pooling() const { return op == ImageOp::kMaxPool || op == ImageOp::kAveragePool; }
+  bool convolves() const {
+    return op == ImageOp::kConvolution || op == ImageOp::kSeparableConvolution;
+  }
+  Activation activation() const { return relu ? kRelu : kNoActivation; }
   int window_size() const { return kernel * kernel * in_channels; }
   int matrix_inputs() const { return op == ImageOp::kConvolution ? window_size() : in_channels; }
 };
 
-// An image network. Buffer 0 is its input, and the last step's target is its output.
-struct EncoderConfig {
+// A list of fused steps from a grey image, which is buffer 0, to the last step's target.
+struct NetworkConfig {
+  std::string name;
+  int batch;  // the images that one run takes
   std::vector<BufferShape> buffers;
   std::vector<ImageStep> steps;
 
+  const BufferShape& input() const { return buffers.front(); }
   const BufferShape& output() const { return buffers[steps.back().target]; }
+};
+
+// What makes the rows of a memory.
+enum class Origin : uint8_t {
+  kNetwork,  // a part is a network's output for one image
+  kHost,     // a part is handed to the back end as it is
+  kStack,    // each token that a stack takes adds its output as a row
+};
+
+// Rows of the decoder's width, for cross-attention. A study fills its parts from the first on.
+struct MemoryConfig {
+  std::string name;
+  Origin origin;
+  int maker;  // the index of that network or stack
+  int parts;
+  int part_rows;
+
+  int rows() const { return parts * part_rows; }
+};
+
+enum class SublayerKind : uint8_t { kSelfAttention, kCrossAttention, kFeedForward };
+
+inline constexpr int kNoMemory = -1;
+
+// Adds an update to its input, and normalises the sum.
+struct Sublayer {
+  SublayerKind kind;
+  std::string name;   // of its tensors
+  std::string cache;  // the name of an attention's keys and values
+  int memory = kNoMemory;
+};
+
+// Takes tokens from their embeddings to the output layer.
+struct Stack {
+  std::string name;
+  Range sublayers;
+  int recorded;  // the cross-attention whose weights are a token's evidence
+  // A report starts in the first stack. It moves to the next at the first input that is this token.
+  std::optional<int> opening_token;
 };
 
 // What the authors' frameworks add to a masked score. It is finite, so a query that is masked
 // everywhere attends evenly.
 inline constexpr float kMaskedScore = -1e9F;
 
+// The stacks share these sizes, the embedding and the output layer. A classifier has no stack.
 struct DecoderConfig {
-  int layers;
   int width;
   int heads;
   int head_width;
@@ -83,11 +138,47 @@ struct DecoderConfig {
   int positions;
   float embedding_scale;
   float layer_norm_epsilon;
-  float ffn_negative_slope;
+  Activation activation;  // of the feed-forwards
   bool mask_pad_queries;
-  int impression_layers;  // which take over from `layers` at the impression token; or 0
+  bool foldable;  // a back end may multiply its attention's matrices out, which rounds differently
+
+  std::vector<MemoryConfig> memories;  // the first has a part for each view
+  std::vector<Sublayer> sublayers;
+  std::vector<Stack> stacks;
 
   int attention_width() const { return heads * head_width; }
+
+  // The most positions or rows that a sublayer attends to.
+  int cache_length(const Sublayer& sublayer) const {
+    if (sublayer.kind == SublayerKind::kFeedForward) return 0;
+    return sublayer.memory == kNoMemory ? positions : memories[sublayer.memory].rows();
+  }
+
+  std::vector<int> readers_of(int memory) const {
+    std::vector<int> readers;
+    for (int index = 0; index < std::ssize(sublayers); ++index) {
+      if (sublayers[index].memory == memory) readers.push_back(index);
+    }
+    return readers;
+  }
+
+  int memory_made_by(int stack) const {
+    const auto found = std::ranges::find_if(memories, [&](const MemoryConfig& memory) {
+      return memory.origin == Origin::kStack && memory.maker == stack;
+    });
+    return found == memories.end() ? kNoMemory : static_cast<int>(found - memories.begin());
+  }
+
+  // The values of one token's recorded attention, [heads, rows of the memory].
+  size_t attention_size(const Stack& stack) const {
+    return static_cast<size_t>(heads) * cache_length(sublayers[stack.recorded]);
+  }
+
+  size_t largest_attention_size() const {
+    size_t largest = 0;
+    for (const Stack& stack : stacks) largest = std::max(largest, attention_size(stack));
+    return largest;
+  }
 };
 
 struct SpecialTokens {
@@ -97,63 +188,25 @@ struct SpecialTokens {
   std::optional<int> impression;  // ends the findings, where the model writes sections
 };
 
-inline constexpr int kPatchesPerSide = 4;
-inline constexpr int kPatches = kPatchesPerSide * kPatchesPerSide;
-inline constexpr int kAnchorValues = 5;  // a logit, and offsets to the centre, width and height
-
-struct LungFinderConfig {
-  EncoderConfig network;
-  std::vector<int> outputs;  // buffers that hold kAnchorValues for each anchor in turn
-  float margin;              // of the box, on each side of the crop
-
-  int anchors() const;
-};
-
-struct TaggerConfig {
-  std::vector<std::string> tags;
-  int top;  // how many are ranked, and how many the decoder attends to
-  int heads;
-  int head_width;
-  int width;
-};
-
-// What Srinivasan et al.'s model has beside an encoder and a decoder.
-struct HierarchyConfig {
-  LungFinderConfig lungs;
-  EncoderConfig patches;  // from one patch to its embedding
-  int patch_step_down;
-  int patch_step_across;
-  int abnormality_width;
-  float abnormality_threshold;
-  TaggerConfig tagger;
-};
-
 struct Config {
   Precision precision;  // as saved
-  int views;            // the most images of one study that the decoder attends to
+  int views;            // the most images of one study that it reads
   Preprocessing preprocessing;
-  EncoderConfig encoder;  // ends in a view's memory, or with a hierarchy, in its features
+  std::vector<NetworkConfig> networks;       // the first takes a preprocessed view
+  std::vector<NetworkConfig> host_networks;  // run on the CPU, so that every back end decides alike
+  std::vector<std::string> labels;           // of a classifier's outputs
   DecoderConfig decoder;
   SpecialTokens tokens;
-  std::optional<HierarchyConfig> hierarchy;
 
-  int cells() const { return encoder.output().pixels(); }  // of one view
-  // A study's views lie end to end in the decoder's memory.
-  int memory_cells() const { return views * cells(); }
-  int memory_tags() const { return hierarchy ? hierarchy->tagger.top : 0; }
+  // The cells into which attention divides a view.
+  const BufferShape& grid() const { return networks.front().output(); }
 
-  // The values that one token's attention record takes, and its two parts.
-  size_t attention_size() const { return image_attention_size() + findings_attention_size(); }
-  size_t image_attention_size() const {
-    return static_cast<size_t>(decoder.heads) * memory_cells();
-  }
-  size_t findings_attention_size() const {
-    return decoder.impression_layers > 0 ? static_cast<size_t>(decoder.heads) * decoder.positions
-                                         : 0;
+  // The output of such a network stays with the back end.
+  bool makes_a_memory(int network) const {
+    return std::ranges::any_of(decoder.memories, [&](const MemoryConfig& memory) {
+      return memory.origin == Origin::kNetwork && memory.maker == network;
+    });
   }
 };
-
-// Throws ModelError unless the result is safe to run.
-Config parse_config(std::string_view config_json, std::string_view preprocessing_json);
 
 }  // namespace ratchet

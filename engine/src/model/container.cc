@@ -119,8 +119,7 @@ void check_values(const std::string& name, const Tensor& tensor) {
 
 }  // namespace
 
-Container::Container(const std::filesystem::path& path) : file_(path) {
-  const Bytes file = file_.bytes();
+Container::Container(Bytes file) {
   const std::string_view text = header_text(file);
   const nlohmann::json json = parse_json(text, "header");
   const JsonView header(json, "header");
@@ -143,7 +142,6 @@ Container::Container(const std::filesystem::path& path) : file_(path) {
   // Or a small file could hold any amount of weights.
   if (total_bytes > file.size()) fail<ModelError>("its tensors overlap.", kCopyAgain);
   for (const auto& [name, tensor] : tensors_) check_values(name, tensor);
-  file_.release_pages();
 }
 
 const std::string& Container::metadata(const std::string& key) const {

@@ -2,13 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <span>
 #include <string>
 #include <vector>
-
-#include "model/mapped_file.h"
 
 namespace ratchet {
 
@@ -26,15 +23,14 @@ struct Tensor {
 // checksum and that every value is finite.
 class Container {
  public:
-  explicit Container(const std::filesystem::path& path);
+  // `file` must outlive it.
+  explicit Container(std::span<const std::byte> file);
 
   const std::map<std::string, std::string>& all_metadata() const { return metadata_; }
   const std::string& metadata(const std::string& key) const;
   const std::map<std::string, Tensor>& tensors() const { return tensors_; }
-  const MappedFile& file() const { return file_; }
 
  private:
-  MappedFile file_;
   std::map<std::string, std::string> metadata_;
   std::map<std::string, Tensor> tensors_;
 };

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -49,62 +49,27 @@ struct ImageStepWeights {
   Linear convolution;  // a row's values are ordered [kernel row, kernel column, channel]
 };
 
-struct AttentionWeights {
-  Linear query;
+// A feed-forward has no key or value.
+struct SublayerWeights {
+  Linear input;  // to the queries, or to the hidden values
   Linear key;
   Linear value;
   Linear output;
   ScaleShift norm;
 };
 
-struct FeedForwardWeights {
-  Linear up;
-  Linear down;
-  ScaleShift norm;
-};
+using NetworkWeights = std::vector<ImageStepWeights>;
 
-struct DecoderLayerWeights {
-  AttentionWeights self;
-  AttentionWeights cross;  // to the views, or in an impression layer, to the findings
-  std::optional<AttentionWeights> tags;
-  FeedForwardWeights ffn;
-};
-
-struct HierarchyWeights {
-  std::vector<ImageStepWeights> lungs;
-  std::span<const float> anchors;  // [anchors, (centre x, centre y, width, height)]
-  std::vector<ImageStepWeights> patches;
-  struct {
-    Linear near, whole, output, patch;
-  } abnormality;
-  struct {
-    AttentionWeights attention;  // without a norm
-    Linear output;
-    std::span<const float> thresholds;
-  } tagger;
-  struct {
-    Linear projection;
-    AttentionWeights cells, views;
-    FeedForwardWeights ffn;
-  } data_encoder;
-  struct {
-    Matrix embedding;  // the last row is "normal"
-    AttentionWeights attention;
-    FeedForwardWeights ffn;
-  } tag_encoder;
-};
-
+// Each list is in the order of the config's.
 struct Weights {
-  std::vector<ImageStepWeights> encoder;  // one for each step
+  std::vector<NetworkWeights> networks;
+  std::vector<NetworkWeights> host_networks;
   Matrix embedding;
   std::span<const float> positions;
-  std::vector<DecoderLayerWeights> layers;
-  std::vector<DecoderLayerWeights> impression_layers;
+  std::vector<SublayerWeights> sublayers;
   Linear output;
-  std::optional<HierarchyWeights> hierarchy;
+  // Lets go of the file's pages that have been read, so that weights are never resident twice.
+  std::function<void()> release_pages;
 };
-
-// Throws ModelError unless the file holds exactly the tensors that the config needs.
-Weights bind_weights(const Container& container, const Config& config);
 
 }  // namespace ratchet

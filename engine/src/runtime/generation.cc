@@ -6,7 +6,8 @@
 
 #include "base/error.h"
 #include "base/stopwatch.h"
-#include "runtime/beam_search.h"
+#include "decoding/beam_search.h"
+#include "report/compose.h"
 
 namespace ratchet {
 namespace {
@@ -27,13 +28,11 @@ Generation::Generation(const Model& model, std::vector<PreparedStudy> studies,
                                 studies_.size(), ".");
   }
   session_ = model.sessions().acquire(admission);
-  loop_ = std::make_unique<TokenLoop>(*session_, model.config(), model.drafts(), options_);
+  router_ = std::make_unique<StackRouter>(*session_, model.config());
+  loop_ = std::make_unique<TokenLoop>(*router_, model.config(), model.drafts(), options_);
   for (const PreparedStudy& study : studies_) {
-    Sequence& sequence = sequences_.emplace_back();
-    sequence.seed = seed_for(options_.sampling);
-    sequence.tokens.reserve(options_.max_tokens);
-    sequence.logprobs.reserve(options_.max_tokens);
-    sequence.attention.reserve(options_.max_tokens * model.config().attention_size());
+    sequences_.emplace_back(model.config().decoder, options_.max_tokens).seed =
+        seed_for(options_.sampling);
     timings_.push_back({.preprocess = study.milliseconds});
   }
   if (options_.beam_size > 1) return;  // the beams need the slots, so studies take turns
@@ -65,20 +64,21 @@ std::vector<Report> Generation::finish() {
   std::vector<Report> reports;
   reports.reserve(studies_.size());
   for (size_t i = 0; i < studies_.size(); ++i) {
-    reports.push_back(compose_report(sequences_[i], studies_[i], timings_[i], options_,
-                                     model_.config(), model_.vocabulary()));
+    reports.push_back(compose_report(sequences_[i], studies_[i], assessments_[i], model_.config(),
+                                     model_.vocabulary()));
+    reports.back().timings = timings_[i];
   }
   return reports;
 }
 
 void Generation::encode(Range studies) {
   Stopwatch stopwatch;
-  auto assessments =
-      model_.encode(*session_, std::span(studies_).subspan(studies.begin, studies.size()));
+  std::vector<Assessment> assessments = model_.reader().read(
+      *session_, std::span(studies_).subspan(studies.begin, studies.size()), options_);
   const double each_ms = stopwatch.lap() / studies.size();
   for (int slot = 0; slot < studies.size(); ++slot) {
     sequences_[studies.begin + slot].slot = slot;
-    sequences_[studies.begin + slot].assessment = std::move(assessments[slot]);
+    assessments_.push_back(std::move(assessments[slot]));
     timings_[studies.begin + slot].encode = each_ms;
   }
 }
@@ -89,7 +89,7 @@ void Generation::search_beams() {
     encode({study, study + 1});
     Stopwatch stopwatch;
     while (sequence.tokens.size() < options_.prefix.size()) loop_->run({&sequence, 1}, 1);
-    if (!sequence.stop) search_beam(*session_, model_.config(), options_, sequence);
+    if (!sequence.stop) search_beam(*router_, model_.config(), options_, sequence);
     timings_[study].decode = stopwatch.lap();
   }
 }
@@ -110,6 +110,7 @@ void Generation::advance(int passes) {
   }
   if (std::ranges::all_of(sequences_, [](const Sequence& s) { return s.stop.has_value(); })) {
     loop_.reset();
+    router_.reset();
     session_.reset();
   }
 }

@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "decoding/token_loop.h"
+#include "report/report.h"
 #include "runtime/model.h"
-#include "runtime/token_loop.h"
 
 namespace ratchet {
 
@@ -35,8 +36,10 @@ class Generation {
   std::vector<PreparedStudy> studies_;
   GenerateOptions options_;
   SessionPool::Lease session_;  // held until every sequence has stopped
+  std::unique_ptr<StackRouter> router_;
   std::unique_ptr<TokenLoop> loop_;
   std::vector<Sequence> sequences_;
+  std::vector<Assessment> assessments_;
   std::vector<Timings> timings_;
   size_t streamed_bytes_ = 0;
 };

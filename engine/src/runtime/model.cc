@@ -1,11 +1,14 @@
 #include "runtime/model.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/kernels/dispatch.h"
 #include "cpu/usable_cores.h"
+#include "decoding/stack_router.h"
+#include "runtime/preparation.h"
 
 namespace ratchet {
 namespace {
@@ -25,49 +28,43 @@ int checked_threads(std::optional<int> requested) {
   return threads;
 }
 
-std::unique_ptr<hierarchy::StudyReader> make_reader(const ModelFile& file, const Config& config,
-                                                    Precision precision) {
-  if (!config.hierarchy || !file.weights.hierarchy) return nullptr;
-  return std::make_unique<hierarchy::StudyReader>(
-      config, *config.hierarchy, *file.weights.hierarchy, cpu::select_kernels(), precision);
-}
-
 }  // namespace
 
 Model::Model(const std::filesystem::path& path, const LoadOptions& options) try
-    : Model(ModelFile(path), options) {
+    : Model(path, ModelFile(path), options) {
 } catch (const ModelError& error) {
   fail<ModelError>(path.string(), ": ", error.what());
 }
 
-Model::Model(const ModelFile& file, const LoadOptions& options)
-    : path_(file.path),
-      config_(file.config),
-      vocabulary_(file.vocabulary),
-      tokenizer_(file.container.metadata("tokenizer")),
-      drafts_(file.drafts),
-      checksum_(file.container.metadata("checksum")),
-      card_(file.container.metadata("card")),
+Model::Model(std::filesystem::path path, const ModelFile& file, const LoadOptions& options)
+    : path_(std::move(path)),
+      config_(file.config()),
       precision_(
           options.precision.value_or(options.accelerator ? Precision::kFp16 : config_.precision)),
+      reader_(file.make_reader(config_, precision_)),
+      vocabulary_(file.vocabulary()),
+      tokenizer_(file.container().metadata("tokenizer")),
+      drafts_(file.drafts()),
+      checksum_(file.container().metadata("checksum")),
+      card_(file.container().metadata("card")),
       threads_(checked_threads(options.threads)),
       folds_attention_(options.fold_attention && !options.accelerator),
-      reader_(make_reader(file, config_, precision_)),
-      backend_(options.accelerator ? options.accelerator->make_backend(file, config_, precision_)
-                                   : cpu::make_backend(file, config_,
-                                                       {precision_, cpu::select_kernels(), threads_,
-                                                        folds_attention_, true})),
+      backend_(options.accelerator
+                   ? options.accelerator->make_backend(config_, file.weights(), precision_)
+                   : cpu::make_backend(
+                         config_, file.weights(),
+                         {precision_, cpu::select_kernels(), threads_, folds_attention_, true})),
       sessions_([this] { return std::make_unique<SessionPool>(*backend_); }) {
   if (!options.accelerator) return;
-  const Agreement agreement =
-      compare_with(*cpu::make_backend(file, config_, {precision_, cpu::select_kernels(), threads_}),
-                   kSelfTestTokens);
+  const Agreement agreement = compare_with(
+      *cpu::make_backend(config_, file.weights(), {precision_, cpu::select_kernels(), threads_}),
+      kSelfTestTokens);
   if (!agreement.passed()) {
+    const std::string features = concat(", its image features by ", agreement.feature_error);
     fail<BackendError>("the GPU failed its self-test: its logits differ from the CPU's by ",
                        agreement.logit_error, " and its attention by ", agreement.attention_error,
-                       reader_ ? concat(", its image features by ", agreement.feature_error) : "",
-                       ", where the limit is ", agreement.limit,
-                       ". Try precision fp32, or use backend 'cpu'.");
+                       agreement.networks > 0 ? features : "", ", where the limit is ",
+                       agreement.limit, ". Try precision fp32, or use backend 'cpu'.");
   }
 }
 
@@ -78,35 +75,20 @@ Agreement Model::compare_with(const Backend& reference, int tokens_per_report) c
 
 Agreement Model::verify(int tokens_per_report) const {
   const ModelFile file(path_);
-  if (file.container.metadata("checksum") != checksum_) {
+  if (file.container().metadata("checksum") != checksum_) {
     fail<ModelError>(path_.string(), ": has changed since it was loaded. Load it again.");
   }
-  return compare_with(
-      *cpu::make_backend(file, config_, {precision_, cpu::kPortableKernels, 1, folds_attention_}),
-      tokens_per_report);
+  return compare_with(*cpu::make_backend(config_, file.weights(),
+                                         {precision_, cpu::kPortableKernels, 1, folds_attention_}),
+                      tokens_per_report);
 }
 
 PreparedStudy Model::prepare(std::span<const View> views) const {
   try {
-    return prepare_study(views, config_, guard_, reader_ ? &reader_->lungs() : nullptr);
+    return prepare_study(views, config_.views, *reader_, guard_);
   } catch (const ModelError& error) {
     fail<ModelError>(path_.string(), ": ", error.what());
   }
-}
-
-std::vector<std::optional<Assessment>> Model::encode(Session& session,
-                                                     std::span<const PreparedStudy> studies) const {
-  std::vector<std::optional<Assessment>> assessments(studies.size());
-  std::vector<ViewInput> views;
-  for (int slot = 0; slot < std::ssize(studies); ++slot) {
-    const size_t first = views.size();
-    for (int view = 0; view < std::ssize(studies[slot].views); ++view) {
-      views.push_back({slot, view, studies[slot].views[view].input.pixels});
-    }
-    if (reader_) assessments[slot] = reader_->read(session, std::span(views).subspan(first));
-  }
-  if (!reader_) session.encode(views);
-  return assessments;
 }
 
 std::vector<float> Model::logits(const PreparedStudy& study, std::span<const int> tokens) const {
@@ -118,13 +100,14 @@ std::vector<float> Model::logits(const PreparedStudy& study, std::span<const int
   vocabulary_.check_ids(tokens);
 
   const SessionPool::Lease session = sessions().acquire(SessionPool::Admission::kWaitForTurn);
-  encode(*session, {&study, 1});
+  reader_->read(*session, {&study, 1}, {});
+  StackRouter router(*session, config_);
   std::vector<float> logits;
   std::vector<Row> rows;
   for (int position = 0; position < std::ssize(tokens); ++position) {
     rows.push_back({.slot = 0, .position = position, .token = tokens[position]});
     if (rows.size() < kMaxRows && position + 1 < std::ssize(tokens)) continue;
-    for (const Prediction& prediction : session->forward(rows, Exact::kAll)) {
+    for (const Prediction& prediction : router.forward(rows, Exact::kAll)) {
       logits.insert(logits.end(), prediction.logits.begin(), prediction.logits.end());
     }
     rows.clear();

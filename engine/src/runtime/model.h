@@ -6,27 +6,19 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "backend/backend.h"
 #include "base/per_process.h"
 #include "guard/guard.h"
-#include "hierarchy/study_reader.h"
-#include "model/model_file.h"
-#include "runtime/backend.h"
-#include "runtime/report.h"
+#include "loader/model_file.h"
 #include "runtime/self_test.h"
 #include "runtime/session_pool.h"
 
 namespace ratchet {
-
-// Makes a back end other than the CPU's. The config outlives the result, but the file does not.
-struct Accelerator {
-  std::function<std::unique_ptr<Backend>(const ModelFile&, const Config&, Precision)> make_backend;
-};
 
 struct LoadOptions {
   std::optional<Precision> precision;  // by default the file's own, or fp16 on an accelerator
@@ -58,10 +50,7 @@ class Model {
   // Chooses, checks and preprocesses the views to read. The images are not needed afterwards.
   PreparedStudy prepare(std::span<const View> views) const;
 
-  // Readies a slot for each study's first token, from slot 0 on. Only a hierarchical model assesses
-  // the studies on the way.
-  std::vector<std::optional<Assessment>> encode(Session& session,
-                                                std::span<const PreparedStudy> studies) const;
+  const StudyReader& reader() const { return *reader_; }
 
   // The raw logits after each of `tokens`, as [tokens, vocabulary]. Include the start token.
   std::vector<float> logits(const PreparedStudy& study, std::span<const int> tokens) const;
@@ -72,24 +61,24 @@ class Model {
   SessionPool& sessions() const { return sessions_.get(); }
 
  private:
-  Model(const ModelFile& file, const LoadOptions& options);
+  Model(std::filesystem::path path, const ModelFile& file, const LoadOptions& options);
 
   Agreement compare_with(const Backend& reference, int tokens_per_report) const;
 
   std::filesystem::path path_;
   Config config_;
+  Precision precision_;
+  std::unique_ptr<StudyReader> reader_;
   Vocabulary vocabulary_;
   std::string tokenizer_;
   DraftTable drafts_;
   std::string checksum_;
   std::string card_;
-  Precision precision_;
   int threads_;
   bool folds_attention_;
-  std::unique_ptr<hierarchy::StudyReader> reader_;  // only a hierarchical model has one
   std::unique_ptr<Backend> backend_;
   PerProcess<SessionPool> sessions_;
-  guard::Network guard_;
+  guard::Guard guard_;
 };
 
 }  // namespace ratchet

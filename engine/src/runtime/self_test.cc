@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <iterator>
 #include <numbers>
 #include <numeric>
 #include <vector>
 
-#include "hierarchy/abnormality.h"
-#include "runtime/token_loop.h"
+#include "decoding/token_loop.h"
 
 namespace ratchet {
 namespace {
@@ -18,7 +18,7 @@ constexpr float kFp32Limit = 0.02F;
 constexpr float kNarrowLimit = 0.1F;
 
 // Two dark lungs with ribs in a bright body, so that activations are of a usual size.
-std::vector<float> probe_image(const Preprocessing& frame, int variation) {
+std::vector<float> probe_image(const BufferShape& frame, int variation) {
   const auto shift = static_cast<float>(variation % 5);  // more would lose the lungs
   std::vector<float> pixels;
   for (int row = 0; row < frame.rows; ++row) {
@@ -76,17 +76,21 @@ std::vector<std::vector<int>> probe_batches(int views) {
 // token loop has stored.
 int twin_of(int slot) { return kMaxSlots - 1 - slot; }
 
-void compare_image_networks(Session& tested, Session& reference, const Config& config,
-                            const HierarchyConfig& hierarchy, Agreement& agreement) {
-  const auto compare_on = [&](auto network, std::span<const float> input) {
-    const std::span<const float> expected = (reference.*network)(input);
+// A network that makes a memory shows its faults in the logits.
+void compare_networks(Session& tested, Session& reference, const Config& config,
+                      Agreement& agreement) {
+  for (int index = 0; index < std::ssize(config.networks); ++index) {
+    if (config.makes_a_memory(index)) continue;
+    std::vector<float> images;
+    for (int image = 0; image < config.networks[index].batch; ++image) {
+      std::ranges::copy(probe_image(config.networks[index].input(), image),
+                        std::back_inserter(images));
+    }
+    const std::span<const float> expected = reference.run(index, images);
+    ++agreement.networks;
     raise_to(agreement.feature_error,
-             mean_distance((tested.*network)(input), expected) / deviation(expected));
-  };
-  const std::vector<float> image = probe_image(config.preprocessing, 0);
-  compare_on(&Session::features, image);
-  compare_on(&Session::embed_patches,
-             hierarchy::cut_patches(image, hierarchy, config.preprocessing.columns));
+             mean_distance(tested.run(index, images), expected) / deviation(expected));
+  }
 }
 
 struct ProbeStudy {
@@ -97,28 +101,23 @@ struct ProbeStudy {
   ProbeStudy twin() const { return {twin_of(slot), views, variation}; }
 };
 
-void store_memories(Session& session, const ProbeStudy& study, const Config& config) {
-  for (int view = 0; view < study.views; ++view) {
-    session.store_view(study.slot, view,
-                       probe_memory(config.cells(), config, study.variation + view));
-  }
-  session.store_tags(study.slot, probe_memory(config.memory_tags(), config, -1 - study.variation));
-}
-
 void start_studies(Session& session, std::span<const ProbeStudy> studies, const Config& config) {
-  if (config.hierarchy) {
-    for (const ProbeStudy& study : studies) store_memories(session, study, config);
-    return;
-  }
-  std::deque<std::vector<float>> images;
-  std::vector<ViewInput> views;
-  for (const auto& [slot, count, variation] : studies) {
-    for (int view = 0; view < count; ++view) {
-      views.push_back(
-          {slot, view, images.emplace_back(probe_image(config.preprocessing, variation + view))});
+  for (int index = 0; index < std::ssize(config.decoder.memories); ++index) {
+    const MemoryConfig& memory = config.decoder.memories[index];
+    if (memory.origin == Origin::kStack) continue;
+    std::deque<std::vector<float>> inputs;
+    std::vector<MemoryPart> parts;
+    for (const auto& [slot, views, variation] : studies) {
+      for (int part = 0; part < std::min(views, memory.parts); ++part) {
+        inputs.push_back(
+            memory.origin == Origin::kNetwork
+                ? probe_image(config.networks[memory.maker].input(), variation + part)
+                : probe_memory(memory.part_rows, config, variation + part - 99 * index));
+        parts.push_back({slot, part, inputs.back()});
+      }
     }
+    session.store(index, parts);
   }
-  session.encode(views);
 }
 
 // A lone study's twin is a copy, as a beam is. Those of a batch are encoded along with it, which
@@ -134,15 +133,13 @@ void start_with_twins(Session& tested, Session& reference, std::vector<ProbeStud
 }
 
 // The first `given` tokens were not the model's choice.
-void compare(const Sequence& written, int given, Session& tested, Session& reference,
+void compare(const Sequence& written, int given, StackRouter& tested, StackRouter& reference,
              const Config& config, Agreement& agreement) {
-  const size_t size = config.attention_size();
   std::vector<Row> rows;
   for (int position = 0; position < std::ssize(written.tokens); ++position) {
     const int input = position == 0 ? config.tokens.start : written.tokens[position - 1];
     rows.push_back({twin_of(written.slot), position, input});
   }
-  bool in_impression = false;
   std::span<const Prediction> pass;  // of many rows, as a prefix or a draft makes
   for (int position = 0; position < std::ssize(rows); ++position) {
     const auto rest = std::span(rows).subspan(position);
@@ -163,29 +160,28 @@ void compare(const Sequence& written, int given, Session& tested, Session& refer
     raise_to(agreement.logit_error, (expected.logits[best] - expected.logits[token]) / scale / 4);
     raise_to(agreement.logit_error, std::abs(written.logprobs[position] - logprob) / scale / 4);
 
-    in_impression |=
-        config.decoder.impression_layers > 0 && rows[position].token == config.tokens.impression;
-    const size_t first = in_impression ? config.image_attention_size() : 0;
-    const size_t count =
-        in_impression ? config.findings_attention_size() : config.image_attention_size();
+    const size_t count = expected.attention.size();
     const double distance =
-        mean_distance(std::span(written.attention).subspan(position * size + first, count),
-                      expected.attention.subspan(first, count));
+        mean_distance(written.attention[position].first(count), expected.attention);
     raise_to(agreement.attention_error,
              distance * static_cast<double>(count) / config.decoder.heads / 2);
   }
 }
 
-// With an impression decoder, reports are also written on from a few words of findings.
+// Each stack is reached by a few words in those before it.
 std::vector<std::vector<int>> probe_prefixes(const Config& config, int length) {
-  if (config.decoder.impression_layers == 0 || !config.tokens.impression) return {{}};
-  std::vector<int> findings;
-  for (int token = config.decoder.vocabulary_size - 1;
-       token >= 0 && std::ssize(findings) < length / 3; --token) {
-    if (token != config.tokens.end) findings.push_back(token);
+  std::vector<std::vector<int>> prefixes(1);
+  const auto stacks = static_cast<int>(config.decoder.stacks.size());
+  int token = config.decoder.vocabulary_size - 1;
+  for (int stack = 0; stack + 1 < stacks; ++stack) {
+    std::vector<int> prefix = prefixes.back();
+    for (; token >= 0 && std::ssize(prefix) < length * (stack + 1) / (stacks + 1); --token) {
+      if (token != config.tokens.end) prefix.push_back(token);
+    }
+    prefix.push_back(closing_token(config.decoder, stack));
+    prefixes.push_back(prefix);
   }
-  findings.push_back(*config.tokens.impression);
-  return {{}, findings};
+  return prefixes;
 }
 
 }  // namespace
@@ -193,16 +189,18 @@ std::vector<std::vector<int>> probe_prefixes(const Config& config, int length) {
 Agreement measure_agreement(Session& tested, Session& reference, const Config& config,
                             Precision precision, int tokens_per_report) {
   const int length = std::min(tokens_per_report, config.decoder.positions);
-  Agreement agreement{.limit = precision == Precision::kFp32 ? kFp32Limit : kNarrowLimit};
+  Agreement agreement;
+  agreement.limit = precision == Precision::kFp32 ? kFp32Limit : kNarrowLimit;
   GenerateOptions options;
   options.min_tokens = options.max_tokens = length;
-  if (config.hierarchy)
-    compare_image_networks(tested, reference, config, *config.hierarchy, agreement);
+  compare_networks(tested, reference, config, agreement);
+  StackRouter tested_router(tested, config);
+  StackRouter reference_router(reference, config);
   int variation = 0;
   for (const std::vector<int>& prefix : probe_prefixes(config, length)) {
     options.prefix = prefix;
     for (const std::vector<int>& batch : probe_batches(config.views)) {
-      std::vector<Sequence> sequences(batch.size());
+      std::vector<Sequence> sequences(batch.size(), Sequence(config.decoder, length));
       std::vector<ProbeStudy> studies;
       for (int slot = 0; slot < std::ssize(batch); ++slot) {
         sequences[slot].slot = slot;
@@ -210,10 +208,11 @@ Agreement measure_agreement(Session& tested, Session& reference, const Config& c
         variation += batch[slot];
       }
       start_with_twins(tested, reference, std::move(studies), config);
-      TokenLoop(tested, config, DraftTable(), options).run(sequences, length);
+      TokenLoop(tested_router, config, DraftTable(), options).run(sequences, length);
       for (const Sequence& sequence : sequences) {
         if (std::ssize(sequence.tokens) != length) raise_to(agreement.logit_error, NAN);
-        compare(sequence, static_cast<int>(prefix.size()), tested, reference, config, agreement);
+        compare(sequence, static_cast<int>(prefix.size()), tested_router, reference_router, config,
+                agreement);
       }
     }
   }

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "model/config.h"
-#include "runtime/backend.h"
+#include "backend/backend.h"
 
 namespace ratchet {
 
@@ -11,7 +10,8 @@ struct Agreement {
   int same_tokens = 0;
   float logit_error = 0;      // as a share of the logits' standard deviation
   float attention_error = 0;  // the share of attention that lies elsewhere
-  float feature_error = 0;    // of a hierarchical model's image networks, as logit_error
+  int networks = 0;           // those that make no memory, whose outputs are compared alone
+  float feature_error = 0;    // of those, as logit_error
   float limit = 0;            // for each
 
   bool passed() const {

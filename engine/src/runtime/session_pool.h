@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "runtime/backend.h"
+#include "backend/backend.h"
 
 namespace ratchet {
 

@@ -9,6 +9,7 @@ namespace ratchet {
 // The decoding half of a byte-level BPE tokenizer.
 class Vocabulary {
  public:
+  Vocabulary() = default;
   // Takes the tokens as GPT-2's vocabulary files spell them.
   explicit Vocabulary(std::span<const std::string> spellings);
 

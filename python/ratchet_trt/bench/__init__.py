@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import logging
 import statistics
 import subprocess
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import _engine
-from ..convert.model_file import read_metadata
+from ..convert.stored_model import kind_of, read_header
 from ..errors import ModelError
 from ..gpu import Device
 from ..images.arrays import Pixels
@@ -59,12 +58,12 @@ def benchmark(
     one_of("precision", precision, PRECISIONS)
     options = exactly(tokens, draft)
     with _model_file(model, precision, tokens) as path:
-        config = json.loads(read_metadata(path)["config"])  # first, or it adds to the peak memory
+        kind = kind_of(read_header(path)[0])  # first, or it adds to the peak memory
         load_ms, loaded = timed(
             lambda: load(path, backend=backend, precision=precision, device=device, threads=threads)
         )
         with loaded:
-            is_hierarchical = config["kind"] == "hierarchical"
+            is_hierarchical = kind == "hierarchical"
             study = _sample_study(views, loaded.max_views, is_hierarchical)
             figures: dict[str, Any] = {
                 "model": model,
@@ -80,7 +79,7 @@ def benchmark(
                 "runs": runs,
                 "paper_s": PAPER_SECONDS,
                 "load_ms": load_ms,
-                **_measure(loaded, study, options, runs, config),
+                **_measure(loaded, study, options, runs),
                 "peers": [],
                 "left_out": peers_left_out(loaded.backend) if peers and is_hierarchical else {},
             }
@@ -89,7 +88,7 @@ def benchmark(
                 if peers:
                     figures |= compare_on_cpu(loaded, path, study, options, rounds)
                 figures["limit"] = machine_limit(
-                    loaded, config, len(study), tokens, figures["impression_tokens"]
+                    loaded, len(study), tokens, figures["impression_tokens"]
                 )
             elif peers and not is_hierarchical:
                 figures |= compare_on_gpu(loaded, path, device, study, options, rounds)
@@ -127,17 +126,13 @@ def _model_file(model: str, precision: str, tokens: int) -> Iterator[Path]:
         yield path
 
 
-def _impression_tokens(ids: list[int], config: dict[str, Any]) -> int:
+def _impression_tokens(ids: list[int], model: Model) -> int:
     """How many of them an impression decoder wrote."""
-    border = config["tokens"].get("impression")
-    if not config["decoder"].get("impression_layers") or border not in ids:
-        return 0
-    return len(ids) - 1 - ids.index(border)
+    border = model._native.config.decoder.stacks[-1].opening_token
+    return len(ids) - 1 - ids.index(border) if border is not None and border in ids else 0
 
 
-def _measure(
-    model: Model, study: list[Pixels], options: Options, runs: int, config: dict[str, Any]
-) -> dict[str, Any]:
+def _measure(model: Model, study: list[Pixels], options: Options, runs: int) -> dict[str, Any]:
     first = model.generate(study, **options)  # touches every page once
     latencies, timings = [], []
     for _ in range(runs):
@@ -150,7 +145,7 @@ def _measure(
     batch = [study] * min(runs, _engine.MAX_BATCH)
     batch_ms = [timed(lambda: list(model.generate_many(batch, **options)))[0] for _ in range(4)]
     return {
-        "impression_tokens": _impression_tokens(first.token_ids, config),
+        "impression_tokens": _impression_tokens(first.token_ids, model),
         "passes": first.passes,
         "median_ms": statistics.median(latencies),
         "p99_ms": float(np.percentile(latencies, 99)),

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..convert.architecture import END_TOKEN, START_TOKEN
-from ..convert.model_file import StoredModel
+from ..convert.stored_model import StoredModel
 from ..images.arrays import Pixels
 from ..model import Model
 
@@ -60,10 +60,10 @@ def decode_greedily(
 ) -> list[int]:
     """`begin_impression` gets the impression token's position, and returns the step from there."""
     table, codes = model.tensors["decoder.embedding"], model.tensors["decoder.positions"]
-    scale = np.float32(model.config["decoder"]["embedding_scale"])
+    scale = np.float32(model.config.decoder.embedding_scale)
     ids = [START_TOKEN]
     for position in range(tokens):
-        if begin_impression and ids[-1] == model.config["tokens"]["impression"]:
+        if begin_impression and ids[-1] == model.config.decoder.stacks[-1].opening_token:
             step, begin_impression = begin_impression(position), None
         logits = step(table[ids[-1]] * scale + codes[position], position)
         logits[..., END_TOKEN] = -np.inf

@@ -15,8 +15,8 @@ import torch
 from ctranslate2 import specs
 
 from ..convert.architecture import END_TOKEN, PAD_TOKEN, START_TOKEN
-from ..convert.model_file import StoredModel, read_ratchet
 from ..convert.networks import Ratchet
+from ..convert.stored_model import StoredModel, read_ratchet
 from ..images.arrays import Pixels
 from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, as_batch, joined
 
@@ -53,7 +53,7 @@ def _words(count: int) -> list[str]:
 
 
 def _translator_spec(model: StoredModel, memory: Floats) -> Any:
-    sizes, tensors = model.config["decoder"], model.tensors
+    sizes, tensors = model.config.decoder, model.tensors
 
     def set_linear(linear: Any, *names: str) -> None:
         linear.weight, linear.bias = joined(model, *names)
@@ -62,8 +62,9 @@ def _translator_spec(model: StoredModel, memory: Floats) -> Any:
         block.layer_norm.gamma = tensors[f"{name}.norm.scale"]
         block.layer_norm.beta = tensors[f"{name}.norm.shift"]
 
+    layers = sum(sublayer.kind == "self_attention" for sublayer in sizes.sublayers)
     decoder = specs.TransformerDecoderSpec(
-        sizes["layers"], sizes["heads"], pre_norm=False, head_dim=sizes["head_width"]
+        layers, sizes.heads, pre_norm=False, head_dim=sizes.head_width
     )
     decoder.embeddings.weight = tensors["decoder.embedding"]
     decoder.position_encodings.encodings = tensors["decoder.positions"]
@@ -81,10 +82,10 @@ def _translator_spec(model: StoredModel, memory: Floats) -> Any:
         set_linear(layer.ffn.linear_1, f"{ffn}.down")
         set_norm(layer.ffn, ffn)
 
-    spec = specs.TransformerSpec(_passing_on(memory, sizes["heads"]), decoder)
+    spec = specs.TransformerSpec(_passing_on(memory, sizes.heads), decoder)
     spec.register_source_vocabulary(_words(len(memory)))
-    spec.register_target_vocabulary(_words(sizes["vocabulary_size"]))
-    spec.config.layer_norm_epsilon = sizes["layer_norm_epsilon"]
+    spec.register_target_vocabulary(_words(sizes.vocabulary_size))
+    spec.config.layer_norm_epsilon = sizes.layer_norm_epsilon
     spec.config.bos_token = spec.config.decoder_start_token = str(START_TOKEN)
     spec.config.eos_token, spec.config.unk_token = str(END_TOKEN), str(PAD_TOKEN)
     spec.validate()

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .. import _engine
-from ..convert.hierarchical.architecture import PATCHES_PER_SIDE
 from ..model import Model
 
 _BYTES_PER_WEIGHT = {"fp32": 4, "fp16": 2, "int8": 1}
 
 
 def machine_limit(
-    model: Model, config: dict[str, Any], views: int, tokens: int, impression_tokens: int
+    model: Model, views: int, tokens: int, impression_tokens: int
 ) -> dict[str, float]:
     """For direct convolutions in fp32, and for reading a decoder's matrices once a token.
 
     It leaves out the small layers between a hierarchical model's image networks and its decoders.
     """
+    config = model._native.config
     gflop = 2 * views * _view_multiply_adds(config) / 1e9
-    weights = _weights_per_token(config, impression_tokens / tokens)
+    first, last = (
+        _weights_per_token(config.decoder, n) for n in (0, len(config.decoder.stacks) - 1)
+    )
+    weights = first + (last - first) * impression_tokens / tokens
     token_bytes = round(weights * _BYTES_PER_WEIGHT[model.precision])
     gflop_per_s, gb_per_s = _engine.measure_limits(model.threads, token_bytes)
     encoder_ms, decoder_ms = 1000 * gflop / gflop_per_s, tokens * token_bytes / gb_per_s / 1e6
@@ -34,41 +35,29 @@ def machine_limit(
     }
 
 
-def _view_multiply_adds(config: dict[str, Any]) -> int:
-    """The convolutions, and then the keys and values of the encoder's cells."""
-    encoder, decoder = config["encoder"], config["decoder"]
-    cells = _cells(encoder, encoder["steps"][-1])
-    total = _convolutions(encoder) + cells * 2 * int(decoder["layers"]) * _attention_matrix(decoder)
-    if config["kind"] == "hierarchical":
-        total += _convolutions(config["lungs"]) + PATCHES_PER_SIDE**2 * _convolutions(
-            config["patches"]
-        )
-    return total
+def _view_multiply_adds(config: _engine.Config) -> int:
+    """The convolutions, and then the keys and values of the view's cells."""
+    decoder = config.decoder
+    readers = sum(sublayer.memory == 0 for sublayer in decoder.sublayers)
+    projections = (
+        config.grid.pixels * 2 * readers * decoder.width * decoder.heads * decoder.head_width
+    )
+    return projections + sum(map(_convolutions, (*config.networks, *config.host_networks)))
 
 
-def _convolutions(network: dict[str, Any]) -> int:
-    total = 0
-    for step in network["steps"]:
-        taps, outputs = step["kernel"] ** 2, step["out_channels"]
+def _convolutions(network: _engine.Network) -> int:
+    total, buffers = 0, network.buffers
+    for step in network.steps:
+        taps, outputs = step.kernel**2, step.out_channels
         per_input = {"convolution": taps * outputs, "separable_convolution": taps + outputs}
-        total += _cells(network, step) * step["in_channels"] * per_input.get(step["op"], 0)
-    return total
+        total += buffers[step.target].pixels * step.in_channels * per_input.get(step.op, 0)
+    return network.batch * total
 
 
-def _cells(network: dict[str, Any], step: dict[str, Any]) -> int:
-    grid = network["buffers"][step["target"]]
-    return int(grid["rows"] * grid["columns"])
-
-
-def _weights_per_token(config: dict[str, Any], impression_share: float) -> float:
-    decoder: dict[str, int] = config["decoder"]
-    # Four matrices of self-attention, and a query and an output for each cross-attention.
-    layer = 6 * _attention_matrix(decoder) + 2 * decoder["width"] * decoder["ffn_width"]
-    tags = 2 * _attention_matrix(decoder) if config["kind"] == "hierarchical" else 0
-    findings = (1 - impression_share) * decoder["layers"] * (layer + tags)
-    impression = impression_share * (decoder.get("impression_layers") or 0) * layer
-    return findings + impression + decoder["width"] * decoder["vocabulary_size"]
-
-
-def _attention_matrix(decoder: dict[str, int]) -> int:
-    return decoder["width"] * decoder["heads"] * decoder["head_width"]
+def _weights_per_token(decoder: _engine.Decoder, stack: int) -> int:
+    inner = decoder.heads * decoder.head_width
+    # Cross-attention's keys and values are projected once for a report.
+    outputs = {"self_attention": 4 * inner, "cross_attention": 2 * inner}
+    sublayers = decoder.sublayers_of(stack)
+    total = sum(outputs.get(sublayer.kind, 2 * decoder.ffn_width) for sublayer in sublayers)
+    return decoder.width * (total + decoder.vocabulary_size)

@@ -8,14 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 
+from .. import _engine
 from ..convert.hierarchical import framing
 from ..convert.hierarchical.architecture import (
     ANCHOR_VALUES,
     PATCHES_PER_SIDE,
     HierarchicalArchitecture,
 )
-from ..convert.model_file import StoredModel
-from ..convert.tensorrt.graphs import features_graph
+from ..convert.stored_model import StoredModel
+from ..convert.tensorrt.graphs import network_graph
 from ..images.arrays import Pixels
 from ..model import Model
 from .cpu_peer import CpuPeer, Floats, Step, decode_greedily
@@ -23,6 +24,7 @@ from .onnxruntime_peer import FUSED, RUNTIME, BoundStep, FusedGraph, StepGraph, 
 from .timing import fastest
 
 _PATCHES = PATCHES_PER_SIDE**2
+_VIEWS, _TAGS, _FINDINGS = range(3)  # the memories
 _TRIAL_TOKENS = 32
 _log = logging.getLogger(__name__)
 
@@ -60,8 +62,8 @@ class StudyReader:
         self.model = model
         self.arch = HierarchicalArchitecture.from_json(model.metadata["architecture"])
         self._lungs, self._encoder, self._patches = (
-            _ImageNetwork.fastest(model, network, each * model.views, threads)
-            for network, each in (("lungs", 1), ("encoder", 1), ("patches", _PATCHES))
+            _ImageNetwork.fastest(model, network, network.batch * model.views, threads)
+            for network in (*model.config.host_networks, *model.config.networks)
         )
         self._judge, self._tagger, self._data_encoder, self._tag_encoder = (
             open_session(graph(_SmallGraph(graph.__name__, model), self.arch), threads, rests=True)
@@ -102,24 +104,29 @@ class _ImageNetwork:
     """Runs `batch` images at a time. The threads share each batch, or each takes its own."""
 
     def __init__(
-        self, model: StoredModel, network: str, batch: int, threads: int, shared: bool
+        self, model: StoredModel, network: _engine.Network, batch: int, threads: int, shared: bool
     ) -> None:
-        graph = features_graph(model, "fp32", network=network, batch=batch)
+        read = {step.source for step in network.steps}
+        unread = sorted({step.target for step in network.steps} - read)
+        graph = network_graph(model, "fp32", network, batch=batch, outputs=unread)
         self._session = open_session(graph, threads if shared else 1, rests=True)
         self._map = map if shared else ThreadPoolExecutor(threads).map
         self.batch, self.shared = batch, shared
 
     @classmethod
-    def fastest(cls, model: StoredModel, network: str, images: int, threads: int) -> _ImageNetwork:
+    def fastest(
+        cls, model: StoredModel, network: _engine.Network, images: int, threads: int
+    ) -> _ImageNetwork:
         batches = [n for n in range(1, min(images, _PATCHES) + 1) if images % n == 0]
         ways = [(n, True) for n in batches]
         ways += [(n, False) for n in batches if 1 < threads <= images // n]
-        frame = model.config[network]["buffers"][0]
-        sample = np.ones((images, frame["rows"], frame["columns"]), np.float32)
+        sample = np.ones((images, network.input.rows, network.input.columns), np.float32)
         candidates = (cls(model, network, batch, threads, shared) for batch, shared in ways)
         best = fastest(candidates, lambda candidate: candidate(sample))
         way = "that the threads share" if best.shared else "one for each thread"
-        _log.info("%s runs '%s' fastest in batches of %d, %s.", RUNTIME, network, best.batch, way)
+        _log.info(
+            "%s runs '%s' fastest in batches of %d, %s.", RUNTIME, network.name, best.batch, way
+        )
         return best
 
     def __call__(self, images: Floats) -> Floats:
@@ -131,37 +138,35 @@ class _Decoders:
     """Each token runs only the decoder of its own section."""
 
     def __init__(self, model: StoredModel, precision: str, threads: int) -> None:
-        self._model, sizes = model, model.config["decoder"]
-        sources = {"cross": model.views * model.cells, "tags": model.config["tagger"]["top"]}
-        step = StepGraph(model, precision, "decoder", sizes["layers"], sources)
-        self.findings = BoundStep(step, threads)
-        for source, length in sources.items():  # for a trial before any study
-            shape = (2 * sizes["layers"], sizes["heads"], length, sizes["head_width"])
-            self.findings.attend_to(source, np.zeros(shape, np.float32))
+        self._model, sizes = model, model.config.decoder
+        self.findings = BoundStep(StepGraph(model, precision, stack=0), threads)
+        for memory in (_VIEWS, _TAGS):  # for a trial before any study
+            tensors = len(model.key_value_names(memory))
+            shape = (tensors, sizes.heads, model.rows_of(memory), sizes.head_width)
+            self.findings.attend_to(sizes.memories[memory].name, np.zeros(shape, np.float32))
 
-        self._states = np.zeros((sizes["positions"], sizes["width"]), np.float32)
-        self._layers = sizes["impression_layers"]
-        if self._layers:
-            stack = "decoder.impression"
-            step = StepGraph(model, precision, stack, self._layers, {"cross": "findings"})
-            self._impression = BoundStep(step, threads)
+        self._states = np.zeros((sizes.positions, sizes.width), np.float32)
+        self._has_impression = len(sizes.stacks) > 1
+        if self._has_impression:
+            self._impression = BoundStep(StepGraph(model, precision, stack=1), threads)
             graph = _SmallGraph("findings", model, precision)
-            states = graph.input("states", np.float32, ["findings", sizes["width"]])
-            projection = graph.finish_as_cache(states, stack, self._layers, "cross", -1)
+            states = graph.input("states", np.float32, ["findings", sizes.width])
+            projection = graph.finish_as_cache(states, _FINDINGS, -1)
             self._projection = open_session(projection, threads, rests=True)
 
     def write(self, tokens: int) -> list[int]:
-        begin_impression = self._begin_impression if self._layers else None
+        begin_impression = self._begin_impression if self._has_impression else None
         return decode_greedily(self._model, tokens, self._write_findings, begin_impression)
 
     def _write_findings(self, embedding: Floats, position: int) -> Floats:
         logits = self.findings(embedding, position)
-        self._states[position] = self.findings.arrays["state"]
+        if self._has_impression:
+            self._states[position] = self.findings.arrays["state"]
         return logits
 
     def _begin_impression(self, start: int) -> Step:
         (cache,) = self._projection.run(None, {"states": self._states[:start]})
-        self._impression.attend_to("cross", cache)
+        self._impression.attend_to("findings", cache)
         return lambda embedding, position: self._impression(embedding, position - start)
 
 
@@ -169,8 +174,8 @@ class _SmallGraph(FusedGraph):
     """The layers that run once a study."""
 
     def features(self) -> str:
-        channels = self.model.config["encoder"]["steps"][-1]["out_channels"]
-        return self.input("features", np.float32, [self.model.views, self.model.cells, channels])
+        grid = self.model.config.grid
+        return self.input("features", np.float32, [self.model.views, grid.pixels, grid.channels])
 
     def mean(self, rows: str) -> str:
         """From [groups, rows, width] to one group of their means."""
@@ -183,14 +188,12 @@ class _SmallGraph(FusedGraph):
         return self.linear(mixed, f"{name}.output")
 
     def attend(self, x: str, name: str) -> str:
-        return self.residual(x, self.mix(x, name, self.sizes["heads"]), name)
+        return self.residual(x, self.mix(x, name, self.sizes.heads), name)
 
-    def finish_as_cache(
-        self, memory: str, stack: str, layers: int, source: str, length: int
-    ) -> onnx.ModelProto:
-        names = [f"{stack}.{n}.{source}.{p}" for n in range(layers) for p in ("key", "value")]
-        heads, width = self.sizes["heads"], self.sizes["head_width"]
-        by_row = self.reshape(self.linear(memory, *names), length, len(names), heads, width)
+    def finish_as_cache(self, rows: str, memory: int, length: int) -> onnx.ModelProto:
+        names = self.model.key_value_names(memory)
+        heads, width = self.sizes.heads, self.sizes.head_width
+        by_row = self.reshape(self.linear(rows, *names), length, len(names), heads, width)
         cache = self.op("Transpose", by_row, perm=[1, 2, 0, 3])
         self.output("cache", cache, np.float32, [len(names), heads, length, width])
         return self.finish()
@@ -220,16 +223,16 @@ def _tagger(graph: _SmallGraph, arch: HierarchicalArchitecture) -> onnx.ModelPro
 
 
 def _data_encoder(graph: _SmallGraph, arch: HierarchicalArchitecture) -> onnx.ModelProto:
-    views, cells = graph.model.views, graph.model.cells
+    views, cells = graph.model.views, graph.model.config.grid.pixels
     x = graph.op("Tanh", graph.linear(graph.features(), "data_encoder.projection"))
     x = graph.attend(x, "data_encoder.cells")
     context = graph.reshape(graph.attend(graph.mean(x), "data_encoder.views"), views, 1, -1)
     memory = graph.feed_forward(graph.op("Add", x, context), "data_encoder.ffn")
-    return graph.finish_as_cache(memory, "decoder", arch.layers, "cross", views * cells)
+    return graph.finish_as_cache(memory, _VIEWS, views * cells)
 
 
 def _tag_encoder(graph: _SmallGraph, arch: HierarchicalArchitecture) -> onnx.ModelProto:
     ids = graph.input("ids", np.int64, [1, arch.top_tags])
     x = graph.op("Gather", graph.floats(graph.model.tensors["tag_encoder.embedding"]), ids)
     memory = graph.feed_forward(graph.attend(x, "tag_encoder.attention"), "tag_encoder.ffn")
-    return graph.finish_as_cache(memory, "decoder", arch.layers, "tags", arch.top_tags)
+    return graph.finish_as_cache(memory, _TAGS, arch.top_tags)

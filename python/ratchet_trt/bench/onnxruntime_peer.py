@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Mapping
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ..convert.model_file import StoredModel
+from .. import _engine
+from ..convert.stored_model import StoredModel
 from ..convert.tensorrt.graphs import encoder_graph
 from ..convert.tensorrt.onnx_builder import GraphBuilder
 from ..images.arrays import Pixels
@@ -30,9 +30,7 @@ class OnnxRuntimePeer(CpuPeer):
         self.name, self.precision, self._model = f"{RUNTIME}, {precision}", precision, model
         encoder = encoder_graph(model, "fp32", views=model.views)
         self._encoder = open_session(_with_batch_norms(encoder), threads)
-        sources = {"cross": model.views * model.cells}
-        step = StepGraph(model, precision, "decoder", model.config["decoder"]["layers"], sources)
-        self._step = BoundStep(step, threads)
+        self._step = BoundStep(StepGraph(model, precision, stack=0), threads)
 
     def encode(self, preprocessed: Pixels) -> None:
         (cache,) = self._encoder.run(None, {"images": as_batch(preprocessed)})
@@ -56,10 +54,11 @@ class BoundStep:
             value = onnxruntime.OrtValue.ortvalue_from_numpy(array)
             self._binding.bind_ortvalue_output(tensor.name, value)
 
-    def attend_to(self, source: str, cache: Floats) -> None:
+    def attend_to(self, memory: str, cache: Floats) -> None:
         """Takes each layer's keys and then values, as [2 * layers, heads, length, head width]."""
-        for index, keys_or_values in enumerate(cache):
-            self._binding.bind_cpu_input(f"{source}.{index}", keys_or_values[None])
+        for layer, (keys, values) in enumerate(zip(cache[::2], cache[1::2], strict=True)):
+            self._binding.bind_cpu_input(f"{memory}.{layer}.keys", keys[None])
+            self._binding.bind_cpu_input(f"{memory}.{layer}.values", values[None])
 
     def __call__(self, embedding: Floats, position: int) -> Floats:
         self.arrays["embedding"][:] = embedding
@@ -104,7 +103,7 @@ class FusedGraph(GraphBuilder):
 
     def __init__(self, name: str, model: StoredModel, precision: str = "fp32") -> None:
         super().__init__(name)
-        self.model, self._precision, self.sizes = model, precision, model.config["decoder"]
+        self.model, self._precision, self.sizes = model, precision, model.config.decoder
 
     def finish(self) -> onnx.ModelProto:
         graph = super().finish()
@@ -129,7 +128,7 @@ class FusedGraph(GraphBuilder):
 
     def residual(self, x: str, update: str, name: str) -> str:
         norm = (self.floats(self.model.tensors[f"{name}.norm.{p}"]) for p in ("scale", "shift"))
-        epsilon = float(self.sizes["layer_norm_epsilon"])
+        epsilon = self.sizes.layer_norm_epsilon
         return self.op("SkipLayerNormalization", x, update, *norm, epsilon=epsilon, domain=FUSED)
 
     def feed_forward(self, x: str, name: str, slope: float = 0.0) -> str:
@@ -138,38 +137,33 @@ class FusedGraph(GraphBuilder):
 
 
 class StepGraph(FusedGraph):
-    """One token's way through the layers of `stack`, and in `arrays` the memory for its tensors.
+    """One token's way through a stack, and in `arrays` the memory for its tensors."""
 
-    `sources` gives the length of each thing that they attend to, or a name for one that varies.
-    """
-
-    def __init__(
-        self,
-        model: StoredModel,
-        precision: str,
-        stack: str,
-        layers: int,
-        sources: Mapping[str, int | str],
-    ) -> None:
+    def __init__(self, model: StoredModel, precision: str, stack: int) -> None:
         super().__init__("step", model, precision)
         self.arrays: dict[str, Floats] = {}
         self._position = self._array("position", np.int32, 1)
-        x = self._array("embedding", np.float32, 1, 1, self.sizes["width"])
-        slope = float(self.sizes["ffn_negative_slope"])
-        for layer in range(layers):
-            x = self._attend_to_text(x, f"{stack}.{layer}.self")
-            for source, length in sources.items():
-                shape = (1, self.sizes["heads"], length, self.sizes["head_width"])
-                cache = [self.input(f"{source}.{2 * layer + n}", np.float32, shape) for n in (0, 1)]
-                name = f"{stack}.{layer}.{source}"
-                x = self._attend(x, name, self.linear(x, f"{name}.query"), *cache)
-            x = self.feed_forward(x, f"{stack}.{layer}.ffn", slope)
-        self._result("logits", self.linear(x, "decoder.output"), self.sizes["vocabulary_size"])
-        if "tags" in sources:  # the impression attends to these
-            self._result("state", x, self.sizes["width"])
+        x = self._array("embedding", np.float32, 1, 1, self.sizes.width)
+        for sublayer in self.sizes.sublayers_of(stack):
+            if sublayer.kind == "self_attention":
+                x = self._attend_to_text(x, sublayer.name)
+            elif sublayer.kind == "cross_attention":
+                x = self._attend_to_memory(x, sublayer)
+            else:
+                x = self.feed_forward(x, sublayer.name, self.sizes.negative_slope)
+        self._result("logits", self.linear(x, "decoder.output"), self.sizes.vocabulary_size)
+        if stack + 1 < len(self.sizes.stacks):  # the next attends to these
+            self._result("state", x, self.sizes.width)
+
+    def _attend_to_memory(self, x: str, sublayer: _engine.Sublayer) -> str:
+        memory = self.sizes.memories[sublayer.memory]
+        length = "rows" if memory.origin == "stack" else self.model.rows_of(sublayer.memory)
+        shape = (1, self.sizes.heads, length, self.sizes.head_width)
+        cache = [self.input(f"{sublayer.cache}.{n}", np.float32, shape) for n in ("keys", "values")]
+        return self._attend(x, sublayer.name, self.linear(x, f"{sublayer.name}.query"), *cache)
 
     def _attend_to_text(self, x: str, name: str) -> str:
-        shape = (1, self.sizes["heads"], self.sizes["positions"], self.sizes["head_width"])
+        shape = (1, self.sizes.heads, self.sizes.positions, self.sizes.head_width)
         cache = [self._array(f"{name}.{part}", np.float32, *shape) for part in ("keys", "values")]
         inputs = [*self.query_key_value(x, name), "", "", *cache, self._position]
         index = len(self._graph.node)
@@ -180,7 +174,7 @@ class StepGraph(FusedGraph):
         return x
 
     def _attend(self, x: str, name: str, *inputs: str, **attributes: int) -> str:
-        kind, heads = "DecoderMaskedMultiHeadAttention", self.sizes["heads"]
+        kind, heads = "DecoderMaskedMultiHeadAttention", self.sizes.heads
         attended = self.op(kind, *inputs, num_heads=heads, domain=FUSED, **attributes)
         return self.residual(x, self.linear(attended, f"{name}.output"), name)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..convert.model_file import StoredModel
+from ..convert.stored_model import StoredModel
 from ..convert.tensorrt.graphs import encoder_graph
 from ..images.arrays import Pixels
 from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, as_batch, decode_greedily, joined, quantized
@@ -27,7 +27,7 @@ class OpenVinoPeer(CpuPeer):
     ) -> None:
         self.name = f"OpenVINO {openvino.__version__.split('-')[0]}, {precision}"
         self.precision, self.encoder_precision, self._model = precision, encoder_precision, model
-        self._core = openvino.Core()
+        self._core, self._cache_names = openvino.Core(), model.key_value_names(0)
         self._settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads,
@@ -49,8 +49,8 @@ class OpenVinoPeer(CpuPeer):
 
     def encode(self, preprocessed: Pixels) -> None:
         cache = self._encoder.infer(as_batch(preprocessed), share_outputs=True)[0]
-        for index, keys_or_values in enumerate(cache[0]):
-            self._decoder.get_tensor(f"image.{index}").data[0] = keys_or_values
+        for name, keys_or_values in zip(self._cache_names, cache[0], strict=True):
+            self._decoder.get_tensor(name).data[0] = keys_or_values
 
     def decode(self, tokens: int) -> list[int]:
         self._decoder.reset_state()
@@ -76,34 +76,35 @@ class _StepGraph:
     """One token's way through the decoder."""
 
     def __init__(self, model: StoredModel, precision: str) -> None:
-        self._model, self._precision, self._sizes = model, precision, model.config["decoder"]
-        self._heads, self._head_width = self._sizes["heads"], self._sizes["head_width"]
+        self._model, self._precision, self._sizes = model, precision, model.config.decoder
+        self._heads, self._head_width = self._sizes.heads, self._sizes.head_width
         self._inputs: list[Any] = []
         self._assignments: list[Any] = []
         self._beam = self._input("beam", np.int32, 1)
-        x = self._input("embedding", np.float32, 1, 1, self._sizes["width"])
-        for layer in range(self._sizes["layers"]):
-            x = self._residual(x, self._attend_to_text(x, layer), f"decoder.{layer}.self")
-            x = self._residual(x, self._attend_to_image(x, layer), f"decoder.{layer}.cross")
-            x = self._residual(x, self._feed_forward(x, layer), f"decoder.{layer}.ffn")
+        x = self._input("embedding", np.float32, 1, 1, self._sizes.width)
+        updates = {
+            "self_attention": self._attend_to_text,
+            "cross_attention": self._attend_to_image,
+            "feed_forward": self._feed_forward,
+        }
+        for sublayer in self._sizes.sublayers:
+            x = self._residual(x, updates[sublayer.kind](x, sublayer.name), sublayer.name)
         logits = ops.result(self._linear(x, "decoder.output"))
         self.network = openvino.Model([logits], self._assignments, self._inputs)
 
-    def _attend_to_text(self, x: Any, layer: int) -> Any:
-        name = f"decoder.{layer}.self"
+    def _attend_to_text(self, x: Any, name: str) -> Any:
         projected = self._linear(x, *(f"{name}.{part}" for part in QUERY_KEY_VALUE))
         query, key, value = ops.split(projected, 2, 3).outputs()
         cache = self._appended(key, f"{name}.keys"), self._appended(value, f"{name}.values")
         return self._attention(query, *cache, name)
 
-    def _attend_to_image(self, x: Any, layer: int) -> Any:
-        name = f"decoder.{layer}.cross"
-        shape = (1, self._heads, self._model.views * self._model.cells, self._head_width)
-        keys, values = (self._input(f"image.{2 * layer + n}", np.float32, *shape) for n in (0, 1))
+    def _attend_to_image(self, x: Any, name: str) -> Any:
+        shape = (1, self._heads, self._model.rows_of(0), self._head_width)
+        keys, values = (self._input(f"{name}.{n}", np.float32, *shape) for n in ("key", "value"))
         return self._attention(self._linear(x, f"{name}.query"), keys, values, name)
 
-    def _feed_forward(self, x: Any, layer: int) -> Any:
-        name, slope = f"decoder.{layer}.ffn", np.float32(self._sizes["ffn_negative_slope"])
+    def _feed_forward(self, x: Any, name: str) -> Any:
+        slope = np.float32(self._sizes.negative_slope)
         hidden = self._linear(x, f"{name}.up")
         return self._linear(ops.prelu(hidden, slope) if slope else ops.relu(hidden), f"{name}.down")
 
@@ -128,9 +129,7 @@ class _StepGraph:
 
     def _residual(self, x: Any, update: Any, name: str) -> Any:
         scale, shift = (self._model.tensors[f"{name}.norm.{part}"] for part in ("scale", "shift"))
-        x = ops.mvn(
-            ops.add(x, update), [-1], True, self._sizes["layer_norm_epsilon"], "inside_sqrt"
-        )
+        x = ops.mvn(ops.add(x, update), [-1], True, self._sizes.layer_norm_epsilon, "inside_sqrt")
         return ops.add(ops.multiply(x, scale[None, None]), shift[None, None])
 
     def _linear(self, x: Any, *names: str) -> Any:

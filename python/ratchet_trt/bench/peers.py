@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from ..convert.model_file import StoredModel
+from ..convert.stored_model import StoredModel, kind_of
 from ..gpu import Device
 from ..images.arrays import Pixels
 from ..model import Model
@@ -57,8 +57,8 @@ def gpu_peers(model: Model, path: Path, device: int) -> Iterator[Peer]:
 def cpu_peers(path: Path, threads: int, views: int | None = None) -> Iterator[CpuPeer]:
     """For studies of exactly that many views, by default all that the model reads."""
     stored = StoredModel.read(path)
-    stored = dataclasses.replace(stored, config=stored.config | {"views": views or stored.views})
-    if stored.is_hierarchical:
+    stored = dataclasses.replace(stored, views=views or stored.views)
+    if kind_of(stored.metadata) == "hierarchical":
         if _is_installed("ONNX Runtime", _INSTALL, "onnxruntime", "onnx"):
             from .onnxruntime_hierarchy import HierarchicalPeer, StudyReader
 
@@ -82,7 +82,7 @@ def cpu_peers(path: Path, threads: int, views: int | None = None) -> Iterator[Cp
         yield OpenVinoPeer(stored, "fp32", threads, "fp32")
         calibrates = _is_installed("OpenVINO's int8 encoder", _INSTALL, "nncf")
         yield OpenVinoPeer(stored, "int8", threads, "int8" if calibrates else "fp32")
-    if stored.config["decoder"]["ffn_negative_slope"]:
+    if stored.config.decoder.negative_slope:
         _log.warning("CTranslate2 is left out, because it lacks this model's leaky ReLU.")
     elif _is_installed("CTranslate2", _INSTALL, "ctranslate2", "torch"):
         from .ctranslate2_peer import CTranslate2Peer

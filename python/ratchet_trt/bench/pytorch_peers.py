@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from ..convert.architecture import END_TOKEN, START_TOKEN
-from ..convert.model_file import read_ratchet
 from ..convert.networks import Ratchet
 from ..convert.static_networks import image_cache, static_step
+from ..convert.stored_model import read_ratchet
 from ..images.arrays import Pixels
 from .cpu_peer import CpuPeer, as_batch
 

@@ -35,11 +35,11 @@ def info(
     as_json: JsonOption = False,
 ) -> None:
     """Check a model file, and describe it, this machine, and the back end that it runs on."""
-    from ..convert.model_file import read_metadata
+    from ..convert.stored_model import read_header
 
     with reporting():
         path = find_model(model or model_option)
-        metadata = read_metadata(path)
+        metadata, lowered = read_header(path)
         config = json.loads(metadata["config"])
         loaded = load(path, backend=backend, precision=precision, device=device, engines=engines)
         facts: dict[str, Any] = {
@@ -54,10 +54,10 @@ def info(
             "model": str(path),
             "bytes": path.stat().st_size,
             "format_version": int(metadata["format_version"]),
-            "precision": config["precision"],
+            "precision": lowered.precision.name,
             "preprocessing": json.loads(metadata["preprocessing"]),
-            "views": config.get("views") or 1,
-            "encoder_steps": len(config["encoder"]["steps"]),
+            "views": lowered.views,
+            "encoder_steps": len(lowered.networks[0].steps),
             "decoder": config["decoder"],
             "hierarchy": _hierarchy(config) if config["kind"] == "hierarchical" else None,
             "card": json.loads(metadata["card"]),

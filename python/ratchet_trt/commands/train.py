@@ -128,7 +128,7 @@ def train(
 
 def _recipe(preset: str | None, model: str | None) -> AnyRecipe:
     from ..convert import Architecture
-    from ..convert.model_file import read_model
+    from ..convert.stored_model import read_model
     from ..train import recipes
     from ..train.hierarchical import recipe as hierarchical
 

@@ -64,7 +64,7 @@ def verify(
             ("logit error", f"{agreement.logit_error:.2g} {limit}"),
             ("attention error", f"{agreement.attention_error:.2g} {limit}"),
         ]
-        if agreement.feature_error:  # only a hierarchical model's are compared
+        if agreement.networks:
             rows.append(("feature error", f"{agreement.feature_error:.2g} {limit}"))
         say_table([*rows, ("verdict", "PASS" if agreement.passed else "FAIL")])
     raise typer.Exit(0 if agreement.passed else 1)

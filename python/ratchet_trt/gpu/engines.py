@@ -64,7 +64,8 @@ class Engines:
 
     def tensors_of(self, network: str) -> dict[str, tuple[str, tuple[int, ...]]]:
         """Each input's and output's type and shape."""
-        engine = self._engines[network]
+        if (engine := self._engines.get(network)) is None:
+            raise BackendError(f"the {network} engine is missing. Build the engines again.")
         names = map(engine.get_tensor_name, range(engine.num_io_tensors))
         types = {name: engine.get_tensor_dtype(name).name for name in names}
         return {

@@ -8,8 +8,9 @@
 #include <cstdint>
 #include <numbers>
 
+#include "backend/prediction.h"
+#include "base/activation.h"
 #include "base/half.h"
-#include "runtime/prediction.h"
 
 namespace ratchet::cpu {
 
@@ -23,7 +24,7 @@ enum class Nibbles : uint8_t {};
 inline constexpr int kInt4Group = 8;
 inline constexpr int kInt16Group = 2;  // int16 weights lie as int8 does
 
-// output = leaky_relu(input * weights + bias), for the outputs in panels [first_panel, end_panel).
+// output = activation(input * weights + bias), for the outputs in panels [first_panel, end_panel).
 template <typename Input, typename Weight>
 struct Product {
   const Input* input;
@@ -42,7 +43,7 @@ struct Product {
   float* output;
   ptrdiff_t output_stride;
   int columns;
-  float negative_slope;  // 0 for ReLU, 1 for no activation
+  Activation activation;
 };
 
 // What one token asks of one head.
@@ -127,7 +128,7 @@ struct Kernels {
 
   // `pixels` has the addresses of a tile's inputs or outputs, row by row.
   void (*tile_to_points)(const float* const* pixels, const TilePoints& points);
-  void (*points_to_tile)(const TilePoints& points, const float* bias, float negative_slope,
+  void (*points_to_tile)(const TilePoints& points, const float* bias, Activation activation,
                          float* const* pixels);
 
   void (*filter_depthwise)(const DepthwiseRun&);

@@ -4,7 +4,7 @@
 #include "cpu/kernels/depthwise-inl.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/limits-inl.h"
-#include "cpu/kernels/multiply-inl.h"
+#include "cpu/kernels/matmul-inl.h"
 #include "cpu/kernels/rows-inl.h"
 #include "cpu/kernels/winograd-inl.h"
 

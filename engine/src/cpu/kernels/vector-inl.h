@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <numbers>
 
+#include "base/activation.h"
+
 namespace ratchet::cpu {
 
 // Reads a T from any address. Always inlined, so the linker never has copies to choose from.
@@ -66,6 +68,10 @@ struct VectorOps {
 
   // Returns `b` where either is NaN. Callers put their data there, so an overflow is never hidden.
   static Floats max(Floats a, Floats b) { return a > b ? a : b; }
+
+  static Floats activate(Floats values, Activation activation) {
+    return values < 0 ? values * activation.negative_slope : values;
+  }
 
   static float max_of(Floats values) {
     float result = values[0];

@@ -28,7 +28,7 @@ class Winograd {
   }
 
   [[gnu::flatten]] static void points_to_tile(const TilePoints& points, const float* bias,
-                                              float negative_slope, float* const* pixels) {
+                                              Activation activation, float* const* pixels) {
     Ops::in_vectors(points.channels, [=](int channel, int lanes) {
       Floats halfway[kTileOutputs][kTileInputs];
 #pragma GCC unroll 6
@@ -45,7 +45,7 @@ class Winograd {
                     [&](int x, Floats value) {
                       value += shift;
                       Ops::store(pixels[y * kTileOutputs + x] + channel,
-                                 value < 0 ? value * negative_slope : value, lanes);
+                                 Ops::activate(value, activation), lanes);
                     });
       }
     });

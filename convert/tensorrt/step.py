@@ -1,0 +1,162 @@
+"""One token for each row of a batch, through one stack of the decoder, in ONNX."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ... import _engine
+from ..stored_model import StoredModel
+from .typed_graph import TypedGraph
+
+_MASKED_SCORE = -1e9
+
+
+class StepGraph(TypedGraph):
+    """The caches are only read: the caller appends `new_rows` to them."""
+
+    def __init__(self, model: StoredModel, precision: str, batch: int, stack: int) -> None:
+        super().__init__("step", model, precision)
+        self.batch, self.stack = batch, stack
+        self.inner = self.sizes.heads * self.sizes.head_width
+        length = self.sizes.positions
+        history = self.input("history", np.int32, [batch, length])
+        self.position = self.input("position", np.int32, [batch])
+        column = self.reshape(self.position, batch, 1)
+        token = self.op("GatherElements", history, column, axis=1)
+        self.token = self.reshape(token, batch)
+
+        # The text's scores are those of the cached positions, and then that of the new token.
+        pad = self.constant([[model.config.tokens.pad]], np.int32)
+        is_pad = self.op("Equal", self.op("Concat", history, token, axis=1), pad)
+        indices = self.constant([[*range(length), -1]], np.int32)
+        is_future = self.op("GreaterOrEqual", indices, column)
+        self.query_scale = self._number(1 / math.sqrt(self.sizes.head_width), rank=4)
+        if self.sizes.mask_pad_queries:  # such a query attends evenly, to pads as well
+            is_masked = self.op("Equal", token, pad)
+            is_pad = self.op("And", is_pad, self.op("Not", is_masked))
+            by_row = self.reshape(is_masked, batch, 1, 1, 1)
+            self.query_scale = self.op("Where", by_row, self._number(0, rank=4), self.query_scale)
+        is_hidden = self.op("Or", is_future, is_pad)
+        if stack > 0:
+            self.start = self.reshape(self.input("start", np.int32, [batch]), batch, 1)
+            places = self.constant([range(length + 1)], np.int32)
+            is_hidden = self.op("Or", is_hidden, self.op("Less", places, self.start))
+        self.text_mask = self._mask(is_hidden)
+
+    def run_stack(self) -> None:
+        sizes, batch = self.sizes, self.batch
+        sublayers = sizes.sublayers_of(self.stack)
+        memories = sorted({each.memory for each in sublayers if each.kind == "cross_attention"})
+        masks = {memory: self._memory_mask(memory) for memory in memories}
+        x, new_rows, weights = self._embed(), [], {}
+        for sublayer in sublayers:
+            if sublayer.kind == "self_attention":
+                x, row = self._attend_to_text(x, sublayer)
+                new_rows.append(row)
+            elif sublayer.kind == "cross_attention":
+                x, weights[sublayer.name] = self._attend(x, sublayer, masks[sublayer.memory])
+            else:
+                x = self._feed_forward(x, sublayer.name)
+        tensors = 2 * len(new_rows)
+        for index, memory in enumerate(sizes.memories):
+            if (memory.origin, memory.maker) == ("stack", self.stack):
+                names = self.model.key_value_names(index)
+                new_rows.append(self.narrow(self.linear(x, *names)))
+                tensors += len(names)
+
+        logits = self.linear(x, "decoder.output", rounded=False)
+        self.output("logits", logits, np.float32, [batch, sizes.vocabulary_size])
+        recorded = sizes.sublayers[sizes.stacks[self.stack].recorded]
+        shape = [batch, sizes.heads, self.model.rows_of(recorded.memory)]
+        self.output("attention", weights[recorded.name], np.float32, shape)
+        shape = [batch, tensors, sizes.heads, sizes.head_width]
+        self.output("new_rows", self.op("Concat", *new_rows, axis=1), self.dtype, shape)
+
+    def _memory_mask(self, index: int) -> str | None:
+        """Hides the rows that a slot does not have."""
+        memory, parts = self.sizes.memories[index], self.model.parts_of(index)
+        part_of = np.arange(self.model.rows_of(index)) // memory.part_rows
+        if memory.origin == "stack":
+            rows = self.constant(part_of[None], np.int32)
+            return self._mask(self.op("GreaterOrEqual", rows, self.start))
+        if parts == 1:
+            return None
+        present = self.input(f"{memory.name}.present", np.int32, [self.batch, parts])
+        by_row = self.op("Gather", present, self.constant(part_of, np.int32), axis=1)
+        return self._mask(self.op("Equal", by_row, self.constant([[0]], np.int32)))
+
+    def _embed(self) -> str:
+        table = self.constant(self.tensors["decoder.embedding"], self.dtype)
+        codes = self.constant(self.tensors["decoder.positions"], np.float32)
+        x = self.widen(self.op("Gather", table, self.token))
+        x = self.op("Mul", x, self._number(self.sizes.embedding_scale, rank=2))
+        return self.op("Add", x, self.op("Gather", codes, self.position))
+
+    def _attend_to_text(self, x: str, sublayer: _engine.Sublayer) -> tuple[str, str]:
+        """Returns the new `x`, and the new token's keys and values side by side."""
+        name, length, inner = sublayer.name, self.sizes.positions, self.inner
+        projected = self.linear(x, f"{name}.query", f"{name}.key", f"{name}.value")
+        query, key, value = (
+            self._by_head(self.slice(projected, 1, part * inner, (part + 1) * inner))
+            for part in range(3)
+        )
+        query = self.op("Mul", query, self.query_scale)
+        keys, values = self._cache(sublayer.cache, length)
+        own_score = self.op("ReduceSum", self.op("Mul", query, key), self.constant([3], np.int64))
+        scores = self.op("Concat", self._scores(query, keys), own_score, axis=3)
+        weights = self._softmax(scores, self.text_mask)
+        past = self.multiply(self.narrow(self.slice(weights, 3, 0, length)), values)
+        own = self.op("Mul", self.slice(weights, 3, length, length + 1), value)
+        x = self._add_attended(x, self.op("Add", past, own), name)
+        return x, self.narrow(self.slice(projected, 1, inner, 3 * inner))
+
+    def _attend(self, x: str, sublayer: _engine.Sublayer, mask: str | None) -> tuple[str, str]:
+        """Returns the new `x`, and the attention weights."""
+        name = sublayer.name
+        query = self.op("Mul", self._by_head(self.linear(x, f"{name}.query")), self.query_scale)
+        keys, values = self._cache(sublayer.cache, self.model.rows_of(sublayer.memory))
+        weights = self._softmax(self._scores(query, keys), mask)
+        return self._add_attended(x, self.multiply(self.narrow(weights), values), name), weights
+
+    def _feed_forward(self, x: str, name: str) -> str:
+        hidden = self.relu(self.linear(x, f"{name}.up"), self.sizes.negative_slope)
+        return self._add_and_normalize(x, self.linear(hidden, f"{name}.down"), name)
+
+    def _number(self, value: float, rank: int) -> str:
+        return self.constant(np.full([1] * rank, value), np.float32)
+
+    def _mask(self, is_hidden: str) -> str:
+        mask = self.op("Where", is_hidden, self._number(_MASKED_SCORE, 2), self._number(0, 2))
+        return self.reshape(mask, self.batch, 1, 1, -1)
+
+    def _by_head(self, x: str) -> str:
+        return self.reshape(x, self.batch, self.sizes.heads, 1, self.sizes.head_width)
+
+    def _cache(self, name: str, length: int) -> tuple[str, str]:
+        shape = [self.batch, self.sizes.heads, length, self.sizes.head_width]
+        keys, values = (self.input(f"{name}.{n}", self.dtype, shape) for n in ("keys", "values"))
+        return keys, values
+
+    def _scores(self, query: str, keys: str) -> str:
+        return self.multiply(self.narrow(query), self.op("Transpose", keys, perm=[0, 1, 3, 2]))
+
+    def _softmax(self, scores: str, mask: str | None) -> str:
+        if self.dtype is np.float16:  # or minus infinity would pass for a weight of zero
+            scores = self.op("Sub", scores, self.trace_of(scores))
+        return self.op("Softmax", self.op("Add", scores, mask) if mask else scores, axis=3)
+
+    def _add_attended(self, x: str, attended: str, name: str) -> str:
+        update = self.linear(self.reshape(attended, self.batch, self.inner), f"{name}.output")
+        return self._add_and_normalize(x, update, name)
+
+    def _add_and_normalize(self, x: str, update: str, name: str) -> str:
+        scale, shift = (
+            self.constant(self.tensors[f"{name}.norm.{part}"], np.float32)
+            for part in ("scale", "shift")
+        )
+        epsilon = self.sizes.layer_norm_epsilon
+        return self.op(
+            "LayerNormalization", self.op("Add", x, update), scale, shift, epsilon=epsilon
+        )

@@ -1,0 +1,100 @@
+#include "papers/hierarchical/layers.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace ratchet::hierarchical {
+
+Dense::Dense(const Materials& materials, std::initializer_list<Linear> parts)
+    : matrix_(materials.kernels, parts, materials.precision, materials.arena) {}
+
+Rows Dense::operator()(const Rows& input, Activation activation) const {
+  Rows output(input.rows(), matrix_.outputs());
+  matrix_.multiply({input.row(0), input.columns(), input.rows()},
+                   {output.row(0), output.columns(), activation}, {0, matrix_.panels()});
+  return output;
+}
+
+SelfAttention::SelfAttention(const Materials& materials, const SublayerWeights& weights, int heads)
+    : kernels_(materials.kernels),
+      heads_(heads),
+      input_(materials, {weights.input, weights.key, weights.value}),
+      output_(materials, {weights.output}) {}
+
+Rows SelfAttention::operator()(const Rows& input) const {
+  const Rows projected = input_(input);
+  const int count = input.rows();
+  const int width = projected.columns() / 3 / heads_;
+  Rows attended(count, heads_ * width);
+  Rows keys(count, width);
+  Rows values(count, width);
+  const std::vector<float> no_mask(count);
+  std::vector<float> weights(count);
+  for (ptrdiff_t head = 0; head < heads_; ++head) {
+    const auto part = [&](int row, ptrdiff_t which) {
+      return projected.row(row) + (which * heads_ + head) * width;
+    };
+    for (int row = 0; row < count; ++row) {
+      std::copy_n(part(row, 1), width, keys.row(row));
+      std::copy_n(part(row, 2), width, values.row(row));
+    }
+    for (int row = 0; row < count; ++row) {
+      kernels_.attend_fp32({.vector = part(row, 0),
+                            .mask = no_mask.data(),
+                            .positions = count,
+                            .score_scale = 1 / std::sqrt(static_cast<float>(width)),
+                            .weights = weights.data(),
+                            .output = attended.row(row) + head * width},
+                           {keys.row(0), values.row(0), nullptr, nullptr, keys.row(0), width});
+    }
+  }
+  return output_(attended);
+}
+
+AddAndNormalize::AddAndNormalize(const Materials& materials, const ScaleShift& norm, float epsilon)
+    : kernels_(materials.kernels), norm_(cpu::copy_to(materials.arena, norm)), epsilon_(epsilon) {}
+
+Rows AddAndNormalize::operator()(Rows rows, const Rows& update) const {
+  for (int row = 0; row < rows.rows(); ++row) {
+    kernels_.add_and_normalize(rows.row(row), update.row(row), norm_.scale.data(),
+                               norm_.shift.data(), rows.columns(), epsilon_);
+  }
+  return rows;
+}
+
+Rows as_rows(std::span<const float> values, int columns) {
+  Rows rows(static_cast<int>(values.size() / columns), columns);
+  std::ranges::copy(values, rows.row(0));
+  return rows;
+}
+
+Rows tanh_of(Rows rows) {
+  // Several times as fast as std::tanh, and its error is as small beside 1.
+  for (float& value : rows.values()) value = 2 * sigmoid(2 * value) - 1;
+  return rows;
+}
+
+Rows means_of(std::span<const Rows> matrices) {
+  Rows means(static_cast<int>(matrices.size()), matrices[0].columns());
+  for (int index = 0; index < means.rows(); ++index) {
+    const Rows& matrix = matrices[index];
+    const std::span<float> mean(means.row(index), means.columns());
+    for (int row = 0; row < matrix.rows(); ++row) {
+      for (size_t i = 0; i < mean.size(); ++i) mean[i] += matrix.row(row)[i];
+    }
+    for (float& value : mean) value /= static_cast<float>(matrix.rows());
+  }
+  return means;
+}
+
+float sigmoid(float logit) { return 1 / (1 + std::exp(-logit)); }
+
+void require_finite(std::span<const float> values, const char* network) {
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+    fail<ModelError>(network, " overflowed. Use precision fp32, or convert the checkpoint again.");
+  }
+}
+
+}  // namespace ratchet::hierarchical

@@ -1,0 +1,169 @@
+#include "papers/hierarchical/reader.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "cpu/kernels/dispatch.h"
+#include "image/attention_box.h"
+
+namespace ratchet::hierarchical {
+namespace {
+
+Regions regions_of(const ChosenView& view, const PatchGrid& grid, std::vector<float> patch_map) {
+  const NetworkInput& input = view.input;
+  Regions regions{
+      view.subject, in_image({0, 0, input.columns, input.rows}, input), {}, std::move(patch_map)};
+  for (int patch = 0; patch < kPatches; ++patch) {
+    regions.patches.push_back(in_image(patch_in_input(patch, grid), input));
+  }
+  return regions;
+}
+
+// The model's words follow its tags, and so say nothing of what those lack.
+std::vector<Warning> doubts_about_text(const Assessment& assessment,
+                                       const GenerateOptions& options) {
+  std::vector<Warning> warnings;
+  if (options.only_prefix) return warnings;
+  if (assessment.abnormality >= 0.5F && std::ranges::none_of(assessment.tags, &Tag::reported)) {
+    warnings.push_back({"unnamed_abnormality",
+                        "The model judged this study abnormal but could name no finding, "
+                        "so its own sentences read as normal."});
+  }
+  if (!options.prefix.empty()) {
+    warnings.push_back({"prefix_unjudged",
+                        "The model writes from its own tags, so the rest of the report and "
+                        "the impression may contradict the prefix."});
+  }
+  if (options.sampling || options.beam_size > 1 || options.min_tokens > 0) {
+    warnings.push_back({"wording_unjudged",
+                        "Sampling, beams or a least length can add or drop findings that "
+                        "the model's tags do not bear out. Decode greedily."});
+  }
+  return warnings;
+}
+
+}  // namespace
+
+Reader::Reader(const Config& config, const Weights& weights, const Parts& parts,
+               Precision precision)
+    : config_(config),
+      materials_{cpu::select_kernels(), at_least_fp16(precision), arena_},
+      lungs_(materials_, config.host_networks[kLungNetwork], weights.host_networks[kLungNetwork],
+             parts.lungs),
+      patches_(parts.patches),
+      abnormality_(materials_, parts.abnormality),
+      abnormal_from_(parts.abnormality.threshold),
+      tagger_attention_(materials_, parts.tagger.attention, parts.tagger.heads),
+      tagger_output_(materials_, {parts.tagger.output}),
+      tag_names_(parts.tagger.tags),
+      thresholds_(parts.tagger.thresholds.begin(), parts.tagger.thresholds.end()),
+      top_tags_(parts.tagger.top),
+      projection_(materials_, {parts.data_encoder.projection}),
+      among_cells_(materials_, parts.data_encoder.cells, config.decoder),
+      among_views_(materials_, parts.data_encoder.views, config.decoder),
+      cell_ffn_(materials_, parts.data_encoder.ffn, config.decoder),
+      tag_embedding_(Rows::rounded(parts.tag_encoder.embedding, materials_.precision)),
+      among_tags_(materials_, parts.tag_encoder.attention, config.decoder),
+      tag_ffn_(materials_, parts.tag_encoder.ffn, config.decoder) {}
+
+ChosenView Reader::frame(const Image& image) const {
+  const auto [lungs, crop] = lungs_.frame(image);
+  ChosenView view{preprocess_part(image, crop, config_.preprocessing), lungs, std::nullopt};
+  if (!lungs) {  // the model has only ever learnt from frontal views that were cropped
+    view.doubt = {"lungs_not_found",
+                  "No lungs were found in what seems a frontal view, so the report may invent "
+                  "findings. Crop the image to the chest."};
+  }
+  return view;
+}
+
+std::vector<Assessment> Reader::read(Session& session, std::span<const PreparedStudy> studies,
+                                     const GenerateOptions& options) const {
+  std::vector<Assessment> assessments;
+  for (int slot = 0; slot < std::ssize(studies); ++slot) {
+    Assessment& assessment = assessments.emplace_back(read_study(session, slot, studies[slot]));
+    assessment.warnings = doubts_about_text(assessment, options);
+  }
+  return assessments;
+}
+
+Assessment Reader::read_study(Session& session, int slot, const PreparedStudy& study) const {
+  Assessment assessment;
+  assessment.regions.resize(study.images);
+  std::vector<Rows> features;
+  float abnormality = 0;
+  for (const ChosenView& view : study.views) {
+    features.push_back(
+        as_rows(session.run(kFeatureNetwork, view.input.pixels), config_.grid().channels));
+    require_finite(features.back().values(), "CRFENet");
+    auto [probability, map] =
+        abnormality_.judge(as_rows(session.run(kPatchNetwork, cut_patches(view.input, patches_)),
+                                   config_.networks[kPatchNetwork].output().channels));
+    abnormality += probability;
+    assessment.regions[view.index] = regions_of(view, patches_, std::move(map));
+  }
+  abnormality /= static_cast<float>(study.views.size());
+  assessment.abnormality = abnormality;
+
+  std::vector<RankedTag> tags;
+  if (abnormality >= abnormal_from_) tags = rank_tags(features);
+  for (const auto& [id, probability, reported] : tags) {
+    assessment.tags.push_back({tag_names_[id], probability, reported});
+  }
+  if (tags.empty()) assessment.tags.push_back({"normal", 1 - abnormality, false});
+
+  const std::vector<Rows> views = encode_views(features);
+  std::vector<MemoryPart> parts(views.size());
+  for (int view = 0; view < std::ssize(views); ++view) {
+    parts[view] = {slot, view, views[view].values()};
+  }
+  session.store(kViewMemory, parts);
+  const Rows encoded_tags = encode_tags(tags);
+  session.store(kTagMemory, {{{slot, 0, encoded_tags.values()}}});
+  return assessment;
+}
+
+std::vector<Reader::RankedTag> Reader::rank_tags(std::span<const Rows> features) const {
+  const Rows mixed = tagger_attention_(means_of(features));
+  const Rows scores = tagger_output_(means_of({&mixed, 1}));
+  const std::span<const float> logits = scores.values();
+  require_finite(logits, "TCNet");
+
+  std::vector<int> ids(logits.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  std::ranges::sort(ids, {}, [&](int id) { return std::pair(-logits[id], id); });
+  std::vector<RankedTag> tags;
+  for (const int id : std::span(ids).first(top_tags_)) {
+    tags.push_back({id, sigmoid(logits[id]), logits[id] > thresholds_[id]});
+  }
+  return tags;
+}
+
+std::vector<Rows> Reader::encode_views(std::span<const Rows> features) const {
+  std::vector<Rows> views;
+  for (const Rows& cells : features) views.push_back(among_cells_(tanh_of(projection_(cells))));
+  const Rows contexts = among_views_(means_of(views));
+  for (int view = 0; view < contexts.rows(); ++view) {
+    Rows& cells = views[view];
+    for (int cell = 0; cell < cells.rows(); ++cell) {
+      float* row = cells.row(cell);
+      std::transform(row, row + cells.columns(), contexts.row(view), row, std::plus());
+    }
+    cells = cell_ffn_(cells);
+  }
+  return views;
+}
+
+Rows Reader::encode_tags(std::span<const RankedTag> tags) const {
+  const int normal = tag_embedding_.rows() - 1;
+  Rows embedded(top_tags_, tag_embedding_.columns());
+  for (int rank = 0; rank < embedded.rows(); ++rank) {
+    const int id = !tags.empty() && tags[rank].reported ? tags[rank].id : normal;
+    std::copy_n(tag_embedding_.row(id), embedded.columns(), embedded.row(rank));
+  }
+  return tag_ffn_(among_tags_(embedded));
+}
+
+}  // namespace ratchet::hierarchical

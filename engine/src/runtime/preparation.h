@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+
+#include "guard/guard.h"
+#include "study/reader.h"
+
+namespace ratchet {
+
+// Frames and inspects each view, and keeps the `most_views` that are of most use.
+PreparedStudy prepare_study(std::span<const View> views, int most_views, const StudyReader& reader,
+                            const guard::Guard& guard);
+
+}  // namespace ratchet
