@@ -29,10 +29,7 @@ if(TARGET ratchet_gpu)
   add_extension(_gpu ratchet_gpu csrc/gpu_module.cc)
 endif()
 if(RATCHET_EMULATOR)
-  add_subdirectory(tests/emulator)
-  if(TARGET ratchet_gpu)  # or clang-tidy would read their sources twice
-    set_target_properties(ratchet_gpu _gpu PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  endif()
+  add_subdirectory(tests/engine/emulator)
 endif()
 
 if(RATCHET_BUNDLE_MODELS)

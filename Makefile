@@ -9,13 +9,10 @@ BUILD_TOOLS := 'scikit-build-core>=0.11' 'pybind11>=2.13' 'nlohmann-json>=3.11' 
 BUILD_TOOLS += 'setuptools>=70.1'
 # The tests' CUDA emulator is built from the time that their dependencies are installed.
 EMULATOR = $(if $(filter %/extra-test,$@)$(shell ls $(VENV)/extra-test 2>/dev/null),ON,OFF)
-INSTALL = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation \
-	-C build-dir=build/dev -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON \
-	-C cmake.define.RATCHET_EMULATOR=$(EMULATOR)
+INSTALL = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet --no-compile \
+	--no-build-isolation -C build-dir=build/dev -C cmake.define.RATCHET_EMULATOR=$(EMULATOR)
 CXX_FILES := $(shell find engine csrc tests -name '*.cc' -o -name '*.h' -o -name '*.cu')
-C_FILES := $(wildcard examples/*.c tests/c/*.c)
-ARM_ONLY := engine/src/cpu/kernels/neon_dot.cc
-FUZZERS := $(wildcard tests/fuzz/*.cc)
+C_FILES := $(wildcard examples/*.c tests/engine/c/*.c)
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt engine/CMakeLists.txt $(wildcard models/* engine/cmake/* engine/src/guard/*.ratchet) \
 	$(shell find python convert train -name '*.py')
 
@@ -42,25 +39,18 @@ test-install: $(VENV)/extra-test  ## Install a wheel, an sdist and a git URL, an
 	$(BIN)/python -m pytest tests/install
 
 fuzz: $(VENV)/built $(VENV)/extra-test  ## Run each fuzzer for 10 minutes
-	RATCHET_FUZZ_SECONDS=600 $(BIN)/python -m pytest -s tests/fuzz/test_fuzzers.py
+	RATCHET_FUZZ_SECONDS=600 $(BIN)/python -m pytest -s tests/engine/fuzz/test_fuzzers.py
 
 bench: $(VENV)/built $(VENV)/extra-test  ## Run the benchmarks
 	$(BIN)/ratchet-trt-bench --peers
 	$(BIN)/python -m pytest benchmarks
 
-# mypy needs convert/ and train/ where the wheel puts them, so it reads a copy in that layout.
 lint: develop  ## Run the linters and the type checker
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/typed && mkdir -p build/typed && cp -r python/ratchet_trt build/typed/
-	cp -r convert train build/typed/ratchet_trt/
-	$(BIN)/mypy build/typed/ratchet_trt examples
+	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES) $(C_FILES)
-	printf '%s\n' $(filter-out $(ARM_ONLY) $(FUZZERS),$(filter %.cc,$(CXX_FILES))) | xargs -P 2 -n 1 $(BIN)/clang-tidy --quiet -p build/dev
-	$(BIN)/clang-tidy --quiet $(ARM_ONLY) -- --target=aarch64-linux-gnu -march=armv8.2-a+dotprod -std=c++20 -Iengine/src
-	$(BIN)/clang-tidy --quiet $(FUZZERS) -- -std=c++20 -Iengine/include -Iengine/src -idirafter $$(clang-19 -print-resource-dir)/include
-	$(BIN)/clang-tidy --quiet $(C_FILES) -- -std=c99 -Iengine/include
-	printf '%s\n' $(filter %.cu,$(CXX_FILES)) | xargs -P 2 -I {} $(BIN)/clang-tidy --quiet {} -- -x c++ -std=c++20 -Iengine/src -Itests/emulator
+	PATH="$(abspath $(BIN)):$$PATH" .ci/clang-tidy
 
 format: $(VENV)/extra-lint  ## Format the code
 	$(BIN)/ruff format .

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from iu_xray import parser_of_studies, studies_of
 
+from ratchet_trt.api.loading import find_model
 from ratchet_trt.convert import read_checkpoint, write_model
-from ratchet_trt.loading import find_model
 
 ROOT = Path(__file__).resolve().parents[1]
 WORKER = """

@@ -15,8 +15,8 @@ import numpy as np
 from iu_xray import parser_of_studies, studies_of
 
 import ratchet_trt
+from ratchet_trt.api.loading import find_model
 from ratchet_trt.convert import Checkpoint, read_checkpoint, write_model
-from ratchet_trt.loading import find_model
 
 PLAIN, DEFAULT, WHOLE_INT8 = "fp32 with no drafts", "fp32 with drafts", "int8, no shortlist"
 COLUMNS = [  # a heading, two counts to divide, and a format

@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from ratchet_trt.train.data import read_collection
+from ratchet_trt.data import read_collection
 
 
 def parser_of_studies(description):

@@ -1,4 +1,4 @@
-"""The full kill drill. tests/test_node.py runs a small one."""
+"""The full kill drill. tests/services/test_node.py runs a small one."""
 
 from ratchet_trt.convert import random_checkpoint, write_model
 from support.drill import drill

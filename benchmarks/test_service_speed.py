@@ -11,7 +11,7 @@ import time
 import pytest
 
 import ratchet_trt
-from ratchet_trt.views import View
+from ratchet_trt.evidence.views import View
 from support.images import encoded
 from support.service import serving
 

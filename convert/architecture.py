@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import json
 from dataclasses import dataclass
-from types import UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,8 +17,10 @@ MAX_POSITIONS = 256  # twice the authors' longest report
 ARCHITECTURE_KEY = "architecture_json"
 # A tag's gate opens within a quarter of a logit. A sharper one would magnify fp16's rounding.
 GATE_SLOPE = 4.0
-_MAX_SIZE, _MAX_LAYERS = 2**20, 4096
+_MAX_LAYERS = 4096
 
+Size = Annotated[int, msgspec.Meta(ge=1, le=2**20)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 PositionCode = Literal["interleaved", "split"]
 _Sizes = TypeVar("_Sizes")
 
@@ -27,30 +29,30 @@ _Sizes = TypeVar("_Sizes")
 class Architecture:
     """A RATCHET without its weights. The defaults are the paper's."""
 
-    image_size: int = 224
+    image_size: Size = 224
     resize: Literal["bilinear", "nearest", "area"] = "bilinear"
-    views: int = 1  # the most images of one study that the decoder attends to
+    views: Size = 1  # the most images of one study that the decoder attends to
 
-    stem_channels: int = 64
-    blocks: tuple[int, ...] = (6, 12, 24, 16)
-    growth: int = 32
-    bottleneck: int = 128
-    batch_norm_epsilon: float = 1.001e-5
+    stem_channels: Size = 64
+    blocks: tuple[Size, ...] = (6, 12, 24, 16)
+    growth: Size = 32
+    bottleneck: Size = 128
+    batch_norm_epsilon: Share = 1.001e-5
     memory_relu: bool = True  # before and after the projection to the decoder's width
     tags: tuple[str, ...] = ()  # what the encoder decides on, and tells the decoder
 
-    layers: int = 6
-    width: int = 512
-    heads: int = 8
-    head_width: int = 64
-    ffn_width: int = 2048
-    vocabulary_size: int = 17_734
+    layers: Size = 6
+    width: Size = 512
+    heads: Size = 8
+    head_width: Size = 64
+    ffn_width: Size = 2048
+    vocabulary_size: Size = 17_734
     position_code: PositionCode = "interleaved"
-    layer_norm_epsilon: float = 1e-6
-    ffn_negative_slope: float = 0.0
+    layer_norm_epsilon: Share = 1e-6
+    ffn_negative_slope: Share = 0.0
     mask_pad_queries: bool = False  # Keras masks every score of a position that holds <pad>
 
-    impression_token: int | None = None  # ends the findings and begins the impression
+    impression_token: Size | None = None  # ends the findings and begins the impression
 
     def __post_init__(self) -> None:
         if self.tags and not self.memory_relu:
@@ -90,24 +92,9 @@ def position_table(width: int, code: PositionCode) -> NDArray[np.float32]:
 
 def from_fields(cls: type[_Sizes], fields: dict[str, Any]) -> _Sizes:
     """A dataclass from its JSON, with every value checked against its annotation."""
-    values = {name: tuple(v) if isinstance(v, list) else v for name, v in dict(fields).items()}
-    hints = get_type_hints(cls)
-    for name, value in values.items():
-        if not _fits(value, hints[name]):
-            raise ValueError(f"{name} cannot be {fields[name]!r}")
-    return cls(**values)
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    if get_origin(kind) is Literal:
-        return value in get_args(kind)
-    if get_origin(kind) is tuple:
-        return isinstance(value, tuple) and all(_fits(part, get_args(kind)[0]) for part in value)
-    if get_origin(kind) is UnionType:
-        return any(_fits(value, option) for option in get_args(kind))
-    if kind is float:
-        return isinstance(value, int | float) and 0 <= value <= 1
-    return isinstance(value, kind) and (kind is not int or 1 <= value <= _MAX_SIZE)
+    if unknown := dict(fields).keys() - cls.__annotations__.keys():
+        raise ValueError(f"it has the unknown field {min(unknown)}")
+    return msgspec.convert(fields, cls)
 
 
 PUBLISHED = {

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
+from ..base.text_files import NOT_UNICODE, decode
 from ..errors import ModelError
 
 File = Path | zipfile.Path
@@ -95,12 +96,10 @@ def find_in_checkout(weights: File, relative: str) -> File | None:
 
 
 def read_text(file: File) -> str:
-    """Decodes UTF-8, or the UTF-16 and UTF-32 that Windows tools write."""
-    data = read_bytes(file)
     try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise ModelError(f"{file} is not UTF-8 text: {error}.") from None
+        return decode(read_bytes(file))
+    except UnicodeDecodeError:
+        raise ModelError(f"{file} {NOT_UNICODE}.") from None
 
 
 def read_json_object(file: File) -> dict[str, Any]:

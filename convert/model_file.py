@@ -12,9 +12,9 @@ import numpy as np
 import safetensors.numpy
 
 from .. import _engine
-from .._atomic import replacing
+from ..base.arguments import one_of
+from ..base.atomic import replacing
 from ..errors import ModelError
-from ..options import one_of
 from .canonical import lower
 from .checkpoint import Checkpoint, Weights
 from .hierarchical import canonical as hierarchical

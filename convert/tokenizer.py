@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import ModelError
 from .files import File, find_in_checkout, folder_of, read_json_object, read_text
+
+if TYPE_CHECKING:
+    from ..base.text_encoder import TextEncoder
 
 SPECIAL_TOKENS = ("<pad>", "<s>", "</s>", "<unk>", "<mask>")
 _AUTHORS_VOCABULARY = "preprocessing/mimic/mimic-vocab.json"
@@ -18,6 +21,7 @@ class Tokenizer:
     tokens: tuple[str, ...]  # by id, in GPT-2's spelling
     merges: tuple[str, ...]  # each a pair of tokens with a space between them
     origin: str = field(default="given", compare=False)
+    whole: str | None = field(default=None, compare=False, repr=False)  # its tokenizer.json
 
     def __post_init__(self) -> None:
         if self.tokens[:3] != SPECIAL_TOKENS[:3]:
@@ -32,12 +36,19 @@ class Tokenizer:
 
     def to_json(self) -> str:
         fields = {"kind": "byte_bpe", "tokens": self.tokens, "merges": self.merges}
+        fields |= {"whole": self.whole} if self.whole else {}
         return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Tokenizer:
         fields = json.loads(text)
-        return cls(tuple(fields["tokens"]), tuple(fields["merges"]), "in the model file")
+        parts = tuple(fields["tokens"]), tuple(fields["merges"])
+        return cls(*parts, "in the model file", fields.get("whole"))
+
+    def encoder(self) -> TextEncoder:
+        from ..base.text_encoder import TextEncoder  # late, since most conversions need none
+
+        return TextEncoder(self.tokens, self.merges, self.whole)
 
 
 def find_tokenizer(weights: File) -> Tokenizer:
@@ -59,8 +70,9 @@ def read_tokenizer(source: File) -> Tokenizer:
     if file is None or not file.is_file():
         raise ModelError(f"there is no tokenizer.json or vocab.json at {source}.")
 
-    content = read_json_object(file)
+    content, whole = read_json_object(file), None
     if isinstance(content.get("model"), dict):
+        whole = json.dumps(content, separators=(",", ":"))
         ids, merges = _read_whole_tokenizer(content, file)
     else:
         ids, merges = content, _read_merges_beside(file)
@@ -69,7 +81,7 @@ def read_tokenizer(source: File) -> Tokenizer:
             f"the tokenizer {file} has {len(ids)} tokens, "
             f"but their ids are not 0 to {len(ids) - 1}, each once."
         )
-    return Tokenizer(tuple(sorted(ids, key=ids.__getitem__)), tuple(merges), str(file))
+    return Tokenizer(tuple(sorted(ids, key=ids.__getitem__)), tuple(merges), str(file), whole)
 
 
 def _tokenizer_in(folder: File) -> File | None:

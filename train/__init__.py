@@ -1,1 +1,1 @@
-"""Data, losses, training loops and scores. `data` and `scores` need no PyTorch."""
+"""Losses, training loops and recipes."""

@@ -16,10 +16,10 @@ from torch.nn import functional
 
 from ..convert.architecture import Architecture
 from ..convert.networks import DenseNet
-from .augment import read_batch
+from .data.augment import read_batch
+from .distributed import Workers
 from .imagenet import fetch_weights, make_stem_grey
 from .loop import Schedule, optimise
-from .team import Team
 
 _STEM_MODULES = 4
 _STAGE_WEIGHTS = (0.25, 0.5, 1.0, 2.0)
@@ -68,11 +68,11 @@ def distil(
     images: Sequence[Path],
     schedule: Schedule,
     checkpoint: Path,
-    team: Team,
+    workers: Workers,
 ) -> None:
     weights = fetch_weights(teacher_source)
     make_stem_grey(weights, "conv1", "bn1")
-    teacher = ResNet18({name: tensor.to(team.device) for name, tensor in weights.items()})
+    teacher = ResNet18({name: tensor.to(workers.device) for name, tensor in weights.items()})
     modules = list(encoder.train())
     stem = nn.Sequential(*modules[:_STEM_MODULES]).eval().requires_grad_(False)
     stem[0].load_state_dict({"weight": weights["conv1.weight"]})
@@ -87,26 +87,26 @@ def distil(
             nn.Conv2d(channels, len(weights[f"layer{stage}.1.bn2.bias"]), 1),
         )
         for stage, (_, channels) in enumerate(arch.block_channels(), 1)
-    ).to(team.device)
+    ).to(workers.device)
 
     def batch_at(step: int, rng: random.Random) -> Tensor:
         on_crops = step < _SHARE_ON_CROPS * schedule.steps
         size = min(_CROP_SIZE, arch.image_size) if on_crops else arch.image_size
-        paths = rng.choices(images, k=team.share(_CROP_BATCH if on_crops else _WHOLE_BATCH))
+        paths = rng.choices(images, k=workers.share(_CROP_BATCH if on_crops else _WHOLE_BATCH))
         crops = []
         for image in read_batch(paths, arch, rng):
             top, left = (rng.randint(0, arch.image_size - size) for _ in range(2))
             crops.append(image[:, top : top + size, left : left + size])
-        return torch.stack(crops).to(team.device)
+        return torch.stack(crops).to(workers.device)
 
     def loss_at(step: int, rng: random.Random) -> Tensor:
         x = stem(batch_at(step, rng)).contiguous(memory_format=torch.channels_last)
-        loss = torch.zeros((), device=team.device)
+        loss = torch.zeros((), device=workers.device)
         for stage, target in enumerate(teacher.stages(x)):
             x = blocks[stage](followers[stage - 1](x) if stage else x)
             standardised = functional.batch_norm(target, None, None, training=True)
             loss += _STAGE_WEIGHTS[stage] * functional.mse_loss(heads[stage](x), standardised)
         return loss / sum(_STAGE_WEIGHTS)
 
-    optimise(nn.ModuleList([encoder, heads]), loss_at, schedule, checkpoint, team)
+    optimise(nn.ModuleList([encoder, heads]), loss_at, schedule, checkpoint, workers)
     encoder.eval().requires_grad_(True)

@@ -11,16 +11,16 @@ from torch.nn import functional
 
 from ..convert.architecture import PAD_TOKEN
 from ..convert.networks import Ratchet
-from .augment import read_batch
+from .data.augment import read_batch
+from .data.targets import Target, token_batch
 from .loop import Plan
-from .targets import Target, token_batch
 from .views import Views
 
 
 def train_end_to_end(
     network: Ratchet, targets: Sequence[Target], plan: Plan, judge: Callable[[], float] | None
 ) -> None:
-    share, team = plan.share, plan.team
+    share, workers = plan.share, plan.workers
     orders: dict[int, list[Target]] = {}
 
     def target_at(place: int) -> Target:
@@ -31,11 +31,11 @@ def train_end_to_end(
         return orders[epoch][offset]
 
     def loss_at(step: int, rng: random.Random) -> Tensor:
-        first = (step * team.size + team.rank) * share
+        first = (step * workers.size + workers.rank) * share
         batch = [target_at(place) for place in range(first, first + share)]
         views = Views.of([target.study for target in batch], rng)
         images = read_batch(views.paths, network.arch, rng)
-        features = network.encoder(images.to(team.device, memory_format=torch.channels_last))
+        features = network.encoder(images.to(workers.device, memory_format=torch.channels_last))
         return next_token_loss(network, features, views, batch)
 
     plan.run(network, loss_at, judge)

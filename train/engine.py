@@ -7,11 +7,11 @@ from pathlib import Path
 
 from torch import nn
 
+from ..api.loading import load
+from ..api.model import Model
 from ..convert import write_model
 from ..convert.checkpoint import Weights
 from ..convert.model_file import AnyCheckpoint
-from ..loading import load
-from ..model import Model
 
 
 def load_on_cpu(checkpoint: AnyCheckpoint, precision: str = "fp32", threads: int = 1) -> Model:

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._atomic import replacing
+from ..base.atomic import replacing
 from ..convert.networks import Ratchet
-from .data import Study
+from ..data import Study
 from .loop import Plan
 from .tagging import features_of
 
@@ -24,21 +24,21 @@ class FeatureCache:
     """One variation of each image. The file lies beside the plan's checkpoint."""
 
     def __init__(self, network: Ratchet, studies: Sequence[Study], plan: Plan) -> None:
-        file, team = plan.checkpoint.with_name("features.npy"), plan.team
-        if team.leads and not file.exists():
+        file, workers = plan.checkpoint.with_name("features.npy"), plan.workers
+        if workers.leads and not file.exists():
             paths = [image.path for study in studies for image in study.images]
-            shape = (len(paths), *features_of(network, paths[:1], None, team).shape[1:])
+            shape = (len(paths), *features_of(network, paths[:1], None, workers).shape[1:])
             with replacing(file) as partial:
                 store = np.lib.format.open_memmap(partial, "w+", np.float16, shape)
                 for first in range(0, len(paths), _IMAGES_AT_ONCE):
                     _log.info("features %d/%d", first, len(paths))
                     part = slice(first, first + _IMAGES_AT_ONCE)
                     store[part] = features_of(
-                        network, paths[part], random.Random(first), team
+                        network, paths[part], random.Random(first), workers
                     ).cpu()
                 store.flush()
-        team.wait()
-        self._features, self._device = np.load(file, mmap_mode="r"), team.device
+        workers.wait()
+        self._features, self._device = np.load(file, mmap_mode="r"), workers.device
         self._starts = np.cumsum([0, *(len(study.images) for study in studies)])
 
     def of(self, studies: Iterable[int]) -> Tensor:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 
 from ..convert.networks import Ratchet
+from .data.targets import Target
 from .end_to_end import next_token_loss
 from .feature_cache import FeatureCache
 from .loop import Plan
-from .targets import Target
 from .views import Views
 
 # Reports are sorted by length within this many batches, which spares most of the padding.
@@ -38,7 +38,7 @@ def train_on_frozen_encoder(
         return rng.sample(batches, len(batches))
 
     def loss_at(step: int, _rng: random.Random) -> Tensor:
-        epoch, place = divmod(step * plan.team.size + plan.team.rank, batches_per_epoch)
+        epoch, place = divmod(step * plan.workers.size + plan.workers.rank, batches_per_epoch)
         chosen = batches_of(epoch)[place]
         batch = [targets[index] for index in chosen]
         views = Views.of([target.study for target in batch])

@@ -17,9 +17,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from .._atomic import replacing
+from ..base.atomic import replacing
 from ..errors import ModelError
-from .team import Team
+from .distributed import Workers
 
 _log = logging.getLogger(__name__)
 _SECONDS_PER_LINE = 10
@@ -47,7 +47,7 @@ def optimise(
     loss_at: Callable[[int, random.Random], Tensor],
     schedule: Schedule,
     checkpoint: Path,
-    team: Team = Team(),  # noqa: B008 (it is frozen)
+    workers: Workers = Workers(),  # noqa: B008 (it is frozen)
     judge: Callable[[], float] | None = None,
 ) -> None:
     """Trains `module`. Each step is seeded by its number, so a resumed run repeats a whole one.
@@ -63,13 +63,13 @@ def optimise(
     progress = _Progress(checkpoint.stem, state["steps"], schedule.steps)
 
     for step in range(state["steps"], schedule.steps):
-        seed = step * team.size + team.rank
+        seed = step * workers.size + workers.rank
         torch.manual_seed(seed)
         optimiser.param_groups[0]["lr"] = schedule.rate_at(step)
         optimiser.zero_grad()
         loss = loss_at(step, random.Random(seed))
         torch.autograd.backward(loss)
-        team.average([p.grad for p in parameters if p.grad is not None])
+        workers.average([p.grad for p in parameters if p.grad is not None])
         if not nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
             raise ModelError(
                 f"training diverged at step {step + 1}. Start again with a lower --learning-rate."
@@ -77,7 +77,7 @@ def optimise(
         optimiser.step()
 
         done = step + 1
-        if not team.leads:
+        if not workers.leads:
             continue
         progress.add(loss.item())
         if judge and done in judged and (score := judge()) >= state.get("score", -math.inf):
@@ -88,7 +88,7 @@ def optimise(
                 torch.save(state | {"steps": done}, partial)
 
     # From the file, so that every process also has the leader's BatchNorm statistics.
-    team.wait()
+    workers.wait()
     if best := _restore(checkpoint, module, optimiser).get("best"):
         module.load_state_dict(best)
 
@@ -100,13 +100,13 @@ class Plan:
     schedule: Schedule
     batch_size: int
     checkpoint: Path
-    team: Team
+    workers: Workers
     keeps_statistics: bool = False  # a model file has lost them: they are folded into its weights
 
     @property
     def share(self) -> int:
         """This process's part of a batch."""
-        return self.team.share(self.batch_size)
+        return self.workers.share(self.batch_size)
 
     def run(
         self,
@@ -128,10 +128,10 @@ class Plan:
             start_training()
             return score
 
-        module.to(self.team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        module.to(self.workers.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         start_training()
         optimise(
-            module, loss_at, self.schedule, self.checkpoint, self.team, judged if judge else None
+            module, loss_at, self.schedule, self.checkpoint, self.workers, judged if judge else None
         )
         module.eval()
 

@@ -12,11 +12,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
-from .data import Study
-from .scores import OBSERVATIONS, asserted_observations, r2gen_clean, read_observations
-from .scores.fixed_report import References
-from .scores.observations import NO_FINDING
-from .text import sentences_of
+from ..data import Study
+from ..scoring.fixed_report import References
+from ..scoring.observations import (
+    NO_FINDING,
+    OBSERVATIONS,
+    asserted_observations,
+    read_observations,
+)
+from ..scoring.words import r2gen_clean
+from .data.text import sentences_of
 
 _MOST_WORDS = 10
 _COMMON_SHARE = 0.005  # of the reports, for a word to be plain

@@ -16,25 +16,24 @@ from ..convert.checkpoint import NOT_FOR_DIAGNOSIS
 from ..convert.drafts import Ngrams, draft_table
 from ..convert.networks import Ratchet
 from ..convert.stored_model import read_ratchet
-from ..text_encoder import TextEncoder
-from . import tagging, work
+from ..data import Collection, DataError, Study
+from . import checkpoint_folder, tagging
 from .cards import inherited, limits_of
-from .choosing import judge_reports, split_for_choosing
-from .data import Collection, DataError, Study
+from .composed_reports import ComposedReports, phrasebook_for, require_english
+from .data.targets import has_sections, whole_reports
+from .data.text import filled_to, fit_tokenizer
 from .distil import distil
+from .distributed import Workers, join_workers
 from .end_to_end import train_end_to_end
 from .engine import weights_of
 from .frozen_encoder import train_on_frozen_encoder
 from .imagenet import load_densenet
-from .lessons import Lessons, phrasebook_for, require_english
 from .loop import Plan, Schedule
 from .recipes import Recipe, Stage
-from .targets import has_sections, whole_reports
-from .team import Team, join_team
-from .text import filled_to, fit_tokenizer
+from .tags_to_text import train_wording
 from .thresholds import told_tags
+from .validation import judge_reports, split_for_choosing
 from .views import with_views_read
-from .wording import train_wording
 
 _log = logging.getLogger(__name__)
 
@@ -51,14 +50,18 @@ def train(
     """Trains on the train split and chooses on the val split. The same `folder` resumes."""
     studies = [study for study in collection.studies if study.split != "test"]
     with (
-        join_team(device) as team,
-        work.claim(folder, recipe.settings(), studies) if team.leads else contextlib.nullcontext(),
+        join_workers(device) as workers,
+        checkpoint_folder.claim(folder, recipe.settings(), studies)
+        if workers.leads
+        else contextlib.nullcontext(),
     ):
-        _log.info("Training on %s, in %d process(es)", team.device.type, team.size)
-        studies = with_views_read(studies, recipe.architecture.views, folder / "views.json", team)
-        run = _Run(recipe, *split_for_choosing(studies), folder, team)
+        _log.info("Training on %s, in %d process(es)", workers.device.type, workers.size)
+        studies = with_views_read(
+            studies, recipe.architecture.views, folder / "views.json", workers
+        )
+        run = _Run(recipe, *split_for_choosing(studies), folder, workers)
         run.train()
-        if team.leads:
+        if workers.leads:
             write_model(run.checkpoint().with_card(card or {}), output, precision=recipe.precision)
 
 
@@ -69,9 +72,9 @@ class _Run:
         training: list[Study],
         validation: list[Study],
         folder: Path,
-        team: Team,
+        workers: Workers,
     ) -> None:
-        self.recipe, self.folder, self.team = recipe, folder, team
+        self.recipe, self.folder, self.workers = recipe, folder, workers
         self.training, self.validation = training, validation
         self.start = read_ratchet(recipe.start) if recipe.start else None
         if self.start:
@@ -80,7 +83,7 @@ class _Run:
             arch, self.tokenizer = _fit_to_data(recipe, training)
         if not has_sections(training):
             arch = dataclasses.replace(arch, impression_token=None)
-        self.encoder = TextEncoder(self.tokenizer.tokens, self.tokenizer.merges)
+        self.encoder = self.tokenizer.encoder()
         self.drafts: Sequence[Ngrams] = ()
 
         torch.manual_seed(0)
@@ -89,10 +92,10 @@ class _Run:
             self.network.load_weights(self.start.weights)
         elif recipe.imagenet:
             load_densenet(self.network.encoder, recipe.imagenet)
-        self.network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(workers.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def train(self) -> None:
-        recipe, network, team = self.recipe, self.network, self.team
+        recipe, network, workers = self.recipe, self.network, self.workers
         if recipe.tagging:
             require_english(self.training)
         if recipe.teacher and not recipe.imagenet:
@@ -101,7 +104,7 @@ class _Run:
             schedule = Schedule(min(steps, recipe.most_steps or steps), 2e-3)
             checkpoint = self.folder / "encoder.pt"
             distil(
-                network.encoder, network.arch, recipe.teacher, images, schedule, checkpoint, team
+                network.encoder, network.arch, recipe.teacher, images, schedule, checkpoint, workers
             )
         if recipe.tagging:
             self._train_in_stages(recipe.tagging)
@@ -119,14 +122,14 @@ class _Run:
         tags, thresholds = network.arch.tags, tagging.tagger_of(network).thresholds
         told_before = told_tags(tags, thresholds)
         tagging.train_tagger(network, studies, self._plan(stage, len(studies), "tagger.pt"))
-        tagging.set_thresholds(network, self.validation, self.team)
+        tagging.set_thresholds(network, self.validation, self.workers)
 
         is_trial = bool(self.recipe.most_steps)
         book = phrasebook_for(studies, tags, thresholds, told_before=told_before, is_trial=is_trial)
-        lessons = Lessons(book, network.arch, self.encoder)
-        self.drafts = lessons.draft_table(random.Random(0))
+        reports = ComposedReports(book, network.arch, self.encoder)
+        self.drafts = reports.draft_table(random.Random(0))
         plan = self._plan(self.recipe.writing, len(studies), "writer.pt")
-        train_wording(network, lessons, plan, self._judge)
+        train_wording(network, reports, plan, self._judge)
 
     def checkpoint(self) -> Checkpoint:
         network = self.network
@@ -136,7 +139,7 @@ class _Run:
 
     def _plan(self, stage: Stage, studies: int, file: str) -> Plan:
         schedule = stage.schedule(studies, self.recipe.most_steps)
-        return Plan(schedule, stage.batch_size, self.folder / file, self.team, bool(self.start))
+        return Plan(schedule, stage.batch_size, self.folder / file, self.workers, bool(self.start))
 
     def _judge(self) -> float:
         return judge_reports(self.checkpoint(), self.recipe.precision, self.validation)

@@ -14,13 +14,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..convert.networks import Ratchet, Tagger
-from .augment import read_batch
-from .data import Study
+from ..data import Study
+from ..scoring.observations import NO_FINDING, OBSERVATIONS, tagged_observations
+from ..scoring.truth import true_observations
+from .data.augment import read_batch
+from .distributed import Workers
 from .loop import Plan
-from .scores import OBSERVATIONS, tagged_observations
-from .scores.observations import NO_FINDING
-from .scores.quick import true_observations
-from .team import Team
 from .thresholds import NEVER, place_thresholds
 from .views import Views
 
@@ -74,10 +73,10 @@ def start_from_prevalence(network: Ratchet, studies: Sequence[Study]) -> None:
 
 def train_tagger(network: Ratchet, studies: Sequence[Study], plan: Plan) -> None:
     """Fine-tunes the tagger and the later dense blocks. A study has a tag if any view shows it."""
-    arch, tagger, team = network.arch, tagger_of(network), plan.team
+    arch, tagger, workers = network.arch, tagger_of(network), plan.workers
     labels = tag_labels(studies, arch.tags)
     is_observation = torch.tensor([tag in OBSERVATIONS for tag in arch.tags])
-    tag_weights = torch.where(is_observation, 1, _OTHER_TAG_WEIGHT).to(team.device)
+    tag_weights = torch.where(is_observation, 1, _OTHER_TAG_WEIGHT).to(workers.device)
     rarity = labels * is_observation * labels.mean(0).clamp(min=_LEAST_SHARE) ** -_RARITY_POWER
     study_weights = rarity.amax(1).clamp(min=1).tolist()
 
@@ -88,9 +87,9 @@ def train_tagger(network: Ratchet, studies: Sequence[Study], plan: Plan) -> None
     def loss_at(_step: int, rng: random.Random) -> Tensor:
         chosen = rng.choices(range(len(studies)), study_weights, k=plan.share)
         views = Views.of([studies[i] for i in chosen])
-        features = back(_run(front, read_batch(views.paths, arch, rng), team))
+        features = back(_run(front, read_batch(views.paths, arch, rng), workers))
         logits = views.by_study(tagger.maps(features).mean(1), -math.inf).amax(1)
-        targets = labels[chosen].to(team.device)
+        targets = labels[chosen].to(workers.device)
         return functional.binary_cross_entropy_with_logits(logits, targets, tag_weights)
 
     plan.run(nn.ModuleList([back, tagger.evidence]), loss_at)
@@ -102,23 +101,25 @@ def tagger_of(network: Ratchet) -> Tagger:
 
 
 def features_of(
-    network: Ratchet, paths: Sequence[Path], rng: random.Random | None, team: Team
+    network: Ratchet, paths: Sequence[Path], rng: random.Random | None, workers: Workers
 ) -> Tensor:
-    return _run(network.encoder, read_batch(paths, network.arch, rng), team)
+    return _run(network.encoder, read_batch(paths, network.arch, rng), workers)
 
 
 @torch.no_grad()
-def _run(module: nn.Module, images: Tensor, team: Team) -> Tensor:
-    parts = torch.split(images, _IMAGES_IN_CACHE) if team.device.type == "cpu" else [images]
-    return torch.cat([module(p.to(team.device, memory_format=torch.channels_last)) for p in parts])
+def _run(module: nn.Module, images: Tensor, workers: Workers) -> Tensor:
+    parts = torch.split(images, _IMAGES_IN_CACHE) if workers.device.type == "cpu" else [images]
+    return torch.cat(
+        [module(p.to(workers.device, memory_format=torch.channels_last)) for p in parts]
+    )
 
 
 @torch.no_grad()
-def set_thresholds(network: Ratchet, studies: Sequence[Study], team: Team) -> None:
+def set_thresholds(network: Ratchet, studies: Sequence[Study], workers: Workers) -> None:
     tagger, logits = tagger_of(network), []
     for first in range(0, len(studies), 32):
         views = Views.of(studies[first : first + 32])
-        maps = tagger.maps(features_of(network, views.paths, None, team))
+        maps = tagger.maps(features_of(network, views.paths, None, workers))
         logits.append(views.by_study(maps.mean(1), -math.inf).amax(1).cpu())
     tags = network.arch.tags
     place_thresholds(tagger.thresholds, tags, torch.cat(logits), tag_labels(studies, tags))

@@ -15,13 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._atomic import replacing
+from ..base.atomic import replacing
 from ..convert import Architecture, random_checkpoint
+from ..data import Image, Study, View
 from ..errors import ImageError
 from ..report import Report
-from .data import Image, Study, View
+from .distributed import Workers
 from .engine import load_on_cpu
-from .team import Team
 
 _log = logging.getLogger(__name__)
 _STAND_IN = Architecture(
@@ -43,12 +43,14 @@ _VIEW_DROPOUT = 0.2
 _View = TypeVar("_View")
 
 
-def with_views_read(studies: Sequence[Study], views: int, cache: Path, team: Team) -> list[Study]:
+def with_views_read(
+    studies: Sequence[Study], views: int, cache: Path, workers: Workers
+) -> list[Study]:
     """The studies with only the images that a model of that many views would read.
 
     Every image is decoded once here, so that a damaged one cannot stop a run hours later.
     """
-    answers = _asked_once(lambda: _ask_engine(studies, views), cache, team)
+    answers = _asked_once(lambda: _ask_engine(studies, views), cache, workers)
     kept = []
     for study, answer in zip(studies, answers, strict=True):
         if isinstance(answer, str):
@@ -60,7 +62,9 @@ def with_views_read(studies: Sequence[Study], views: int, cache: Path, team: Tea
     return kept
 
 
-def with_views_named(studies: Sequence[Study], views: int, cache: Path, team: Team) -> list[Study]:
+def with_views_named(
+    studies: Sequence[Study], views: int, cache: Path, workers: Workers
+) -> list[Study]:
     """The studies with up to `views` images, each frontal or lateral by the data or the guard.
 
     As above, every image is decoded once.
@@ -72,7 +76,7 @@ def with_views_named(studies: Sequence[Study], views: int, cache: Path, team: Te
         return ["lateral" if is_lateral else "frontal"]
 
     answers = iter(
-        _asked_once(lambda: _each_report([[i.path] for i in images], 1, view_of), cache, team)
+        _asked_once(lambda: _each_report([[i.path] for i in images], 1, view_of), cache, workers)
     )
     kept = []
     for study in studies:
@@ -85,9 +89,11 @@ def with_views_named(studies: Sequence[Study], views: int, cache: Path, team: Te
     return kept
 
 
-def readable(paths: Sequence[Path], cache: Path, team: Team) -> list[bool]:
+def readable(paths: Sequence[Path], cache: Path, workers: Workers) -> list[bool]:
     """Whether each image can be decoded. The others are named in the log."""
-    answers = _asked_once(lambda: _each_report([[p] for p in paths], 1, lambda _: []), cache, team)
+    answers = _asked_once(
+        lambda: _each_report([[p] for p in paths], 1, lambda _: []), cache, workers
+    )
     for fault in filter(None, answers):
         _log.warning("Left out: %s", fault)
     return [not answer for answer in answers]
@@ -100,11 +106,11 @@ def _most_useful(images: list[Image], views: int) -> tuple[Image, ...]:
     return tuple(image for image in images if image in ranked[:views])
 
 
-def _asked_once(ask: Callable[[], list[Any]], cache: Path, team: Team) -> list[Any]:
-    if team.leads and not cache.exists():
+def _asked_once(ask: Callable[[], list[Any]], cache: Path, workers: Workers) -> list[Any]:
+    if workers.leads and not cache.exists():
         with replacing(cache) as partial:
             partial.write_text(json.dumps(ask()))
-    team.wait()
+    workers.wait()
     return list(json.loads(cache.read_text()))
 
 

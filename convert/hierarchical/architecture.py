@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..architecture import from_fields, position_table
+from ..architecture import Share, Size, from_fields, position_table
 
 PATCHES_PER_SIDE = 4
 NORMAL_TAG = "normal"  # its id follows the last tag's
@@ -23,48 +23,48 @@ ANCHOR_VALUES = 5  # a logit, and offsets to the anchor's centre x, centre y, wi
 class HierarchicalArchitecture:
     """A hierarchical model without its weights. The defaults are the published ones."""
 
-    rows: int = 313
-    columns: int = 306
-    views: int = 5
+    rows: Size = 313
+    columns: Size = 306
+    views: Size = 5
 
     # The SSD, whose sizes the paper does not give
-    lung_size: int = 128
-    lung_widths: tuple[int, ...] = (16, 24, 32, 48, 64, 64, 64)
-    lung_strides: tuple[int, ...] = (2, 2, 2, 2, 1, 2, 2)
-    lung_margin: float = 0.05  # of the box, on each side of the crop
+    lung_size: Size = 128
+    lung_widths: tuple[Size, ...] = (16, 24, 32, 48, 64, 64, 64)
+    lung_strides: tuple[Size, ...] = (2, 2, 2, 2, 1, 2, 2)
+    lung_margin: Share = 0.05  # of the box, on each side of the crop
 
     # CRFENet
-    stem_widths: tuple[int, ...] = (32, 32, 64)
-    stem_strides: tuple[int, ...] = (1, 2, 1)
-    block_widths: tuple[int, ...] = (128, 256, 256, 512)
-    block_strides: tuple[int, ...] = (2, 2, 2, 2)
-    batch_norm_epsilon: float = 1e-5
+    stem_widths: tuple[Size, ...] = (32, 32, 64)
+    stem_strides: tuple[Size, ...] = (1, 2, 1)
+    block_widths: tuple[Size, ...] = (128, 256, 256, 512)
+    block_strides: tuple[Size, ...] = (2, 2, 2, 2)
+    batch_norm_epsilon: Share = 1e-5
 
     # ADNet
-    patch_size: int = 128
-    patch_steps: tuple[int, ...] = (47, 45)  # down and across
-    patch_block_strides: tuple[int, ...] = (1, 2, 2, 2)
-    embedding_width: int = 512
-    abnormality_width: int = 512
-    abnormality_threshold: float = 0.5
+    patch_size: Size = 128
+    patch_steps: tuple[Size, ...] = (47, 45)  # down and across
+    patch_block_strides: tuple[Size, ...] = (1, 2, 2, 2)
+    embedding_width: Size = 512
+    abnormality_width: Size = 512
+    abnormality_threshold: Share = 0.5
 
     # TCNet
     tags: tuple[str, ...] = tuple(f"tag {number}" for number in range(1, 238))
-    top_tags: int = 16
-    tag_heads: int = 8
-    tag_head_width: int = 256
-    tag_width: int = 256
+    top_tags: Size = 16
+    tag_heads: Size = 8
+    tag_head_width: Size = 256
+    tag_width: Size = 256
 
     # RGNet
-    layers: int = 1
-    impression_layers: int | None = 1  # without them, one decoder writes both sections
-    width: int = 256
-    heads: int = 8
-    head_width: int = 32
-    ffn_width: int = 256
-    vocabulary_size: int = 1000
-    layer_norm_epsilon: float = 1e-6
-    impression_token: int = 203  # the line break of a tokenizer that begins with every byte
+    layers: Size = 1
+    impression_layers: Size | None = 1  # without them, one decoder writes both sections
+    width: Size = 256
+    heads: Size = 8
+    head_width: Size = 32
+    ffn_width: Size = 256
+    vocabulary_size: Size = 1000
+    layer_norm_epsilon: Share = 1e-6
+    impression_token: Size = 203  # the line break of a tokenizer that begins with every byte
 
     def __post_init__(self) -> None:
         lists = [

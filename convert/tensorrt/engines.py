@@ -10,7 +10,7 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._atomic import replacing
+from ...base.atomic import replacing
 from ...errors import BackendError
 from ..stored_model import StoredModel
 from .graphs import GRAPH_VERSION, task_graph

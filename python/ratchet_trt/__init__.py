@@ -5,12 +5,12 @@
 >>> report.text
 """
 
+from .api.loading import load
+from .api.model import Model, Stream
 from .errors import BackendError, ImageError, ModelError, RatchetError
+from .evidence.views import View
 from .images import read_image
-from .loading import load
-from .model import Model, Stream
 from .report import Report, ReportWarning, Sentence
-from .views import View
 
 __version__ = "0.1.0"
 __all__ = [

@@ -3,98 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _engine
-from .views import Box as Box
-from .views import View
+from .evidence.report_data import DRAFT_NOTICE, ReportData, ReportWarning, Sentence
+from .evidence.views import View
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from .model import Study
+    from .images import Study
 
-DRAFT_NOTICE = "Machine-written draft. Not checked by a clinician, and not for diagnosis."
+__all__ = ["DRAFT_NOTICE", "Report", "ReportWarning", "Sentence", "from_engine"]
+
 _PATCH_GRID = (4, 4)
 
 
-@dataclass(frozen=True)
-class Sentence:
-    text: str
-    confidence: float
-    """The geometric mean of its tokens' probabilities: how sure the model is, not how right."""
-    image: int
-    """The index of the view that it attends to most."""
-    box: Box
-    """Left, top, right and bottom of its attention in that view. Not a lesion's location."""
-    token_range: tuple[int, int] = field(default=(0, 0), compare=False)
-    """Its first token's index, and the index after its last."""
-
-
-@dataclass(frozen=True)
-class ReportWarning:
-    code: str
-    message: str
-
-
 @dataclass(frozen=True, eq=False)
-class Report:
-    """A draft report and its evidence. Per-token fields leave out the start and end tokens."""
-
-    text: str
-    findings: str | None = field(repr=False)
-    impression: str | None = field(repr=False)
-    token_ids: list[int] = field(repr=False)
-    tokens: list[str] = field(repr=False)
-    logprobs: list[float] = field(repr=False)
-    attention: NDArray[np.float32] = field(repr=False)
-    """[tokens, images, rows, columns]: the last layer's cross-attention, as a mean over heads."""
-    head_attention: NDArray[np.float32] = field(repr=False)
-    """[tokens, heads, images, rows, columns]"""
-    sentences: list[Sentence] = field(repr=False)
-    stop_reason: Literal["end", "limit"]
-    warnings: list[ReportWarning]
-    timings: dict[str, float] = field(repr=False)
-    """Milliseconds spent on `read`, `preprocess`, `encode` and `decode`."""
-    tags: list[tuple[str, float]] | None = field(default=None, repr=False)
-    """The likeliest tags with their probabilities, or for a normal study only "normal"."""
-    abnormality: float | None = field(default=None, repr=False)
-    """The probability that the study is abnormal, as a mean over the views that were read."""
-    passes: int = field(default=0, repr=False)
-    """Over the decoder's weights. Drafts make them fewer than the tokens."""
-    token_boxes: Sequence[Box] = field(default=(), repr=False)
-    """Each token's attention, as `Sentence.box` gives a sentence's."""
-    views: Sequence[View] = field(default=(), repr=False)
-    token_images: Sequence[int] = field(default=(), repr=False)
-    """The index of the view that each token attends to most, and that holds its box."""
-    reported_tags: list[str] | None = field(default=None, repr=False)
-    """Those of `tags` that passed their thresholds. The decoder was told of no others."""
-    lung_boxes: list[Box | None] | None = field(default=None, repr=False)
-    """One for each image: None where it was not read, or no lungs were found."""
-    patch_map: NDArray[np.float32] | None = field(default=None, repr=False)
-    """[images, 4, 4]: each patch's probability of being abnormal, or 0 in a view not read."""
-    backend: str | None = field(default=None, repr=False)
-    """With `precision`, what wrote it, as the model names them."""
-    precision: str | None = field(default=None, repr=False)
-
-    @property
-    def lung_box(self) -> Box | None:
-        """The lungs in the first image in which they were found."""
-        return next(filter(None, self.lung_boxes or ()), None)
-
-    @property
-    def token_confidences(self) -> list[float]:
-        """Each token's probability."""
-        return [math.exp(logprob) for logprob in self.logprobs]
-
-    def __str__(self) -> str:
-        return self.text
+class Report(ReportData):
+    """A draft report and its evidence."""
 
     def attention_map(
         self,
@@ -109,7 +41,7 @@ class Report:
         It is the mean over the whole report and all heads, in the view that this attends to most,
         unless the indices say otherwise. It is not a lesion's location.
         """
-        from .evidence import select
+        from .evidence.attention import select
 
         return select(self, sentence, token, head, image).spread()
 
@@ -126,8 +58,8 @@ class Report:
 
         A report keeps only thumbnails. Pass its `study` again to draw on the full detail.
         """
-        from .drawing import overlay, radiographs
-        from .evidence import select
+        from .evidence.attention import select
+        from .evidence.drawing import overlay, radiographs
 
         evidence = select(self, sentence, token, head, image)
         return overlay(radiographs(self.views, study)[evidence.image], evidence)
@@ -137,12 +69,12 @@ class Report:
 
         A report keeps only thumbnails. Pass its `study` again to show the full detail.
         """
-        from .page import render
+        from .evidence.page import render
 
         return render(self, title, study)
 
     def _repr_html_(self) -> str | None:
-        from .page import framed
+        from .evidence.page import framed
 
         return framed(self.to_html()) if self.views else None
 

@@ -16,7 +16,8 @@ MOST_MIB = 55  # with the tracked files
 # With all that they depend on.
 PACKAGES = [
     *("scikit-build-core", "pybind11", "nlohmann-json", "ninja"),
-    *("pillow", "pydicom", "rich", "safetensors", "tifffile", "typer<0.29"),
+    *("msgspec", "pillow", "pydicom", "rich", "safetensors", "tifffile", "typer<0.29"),
+    *("platformdirs", "webencodings"),
     *("hypothesis", "pytest-benchmark"),
 ]
 # Its dependencies serve only downloads.

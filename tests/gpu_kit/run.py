@@ -18,7 +18,7 @@ RADIOGRAPH = KIT / "RG1_J2KI.dcm"
 PYTHON = [sys.executable, "-m"]
 SECONDS = 520
 TESTS = [
-    f"tests/gpu/test_{name}.py"
+    f"tests/engine/gpu/test_{name}.py"
     for name in (
         "runtime",
         "cuda",

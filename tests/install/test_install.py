@@ -23,7 +23,9 @@ def run(*command, cwd):
 @pytest.fixture(autouse=True)
 def quick_builds(monkeypatch):
     monkeypatch.setenv("SKBUILD_CMAKE_DEFINE", ";".join(map("=".join, AS_ONE_FILE.items())))
-    monkeypatch.setenv("CUDAARCHS", "87")  # `make test` compiles for the others
+    # `make test` runs the optimised build, which is compiled for every GPU.
+    monkeypatch.setenv("SKBUILD_CMAKE_BUILD_TYPE", "None")
+    monkeypatch.setenv("CUDAARCHS", "87")
 
 
 @pytest.fixture

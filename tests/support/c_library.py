@@ -1,4 +1,4 @@
-"""Builds libratchet and C programs, and runs tests/c/write_reports.c."""
+"""Builds libratchet and C programs, and runs tests/engine/c/write_reports.c."""
 
 import functools
 import itertools
@@ -55,9 +55,21 @@ def compiled(source, prefix, compiler="cc"):
     return program
 
 
+def kernel_tests(library_folder, folder, compiler="c++"):
+    """The program of tests/engine/kernels, linked with the engine that is in `library_folder`."""
+    if not Path("/usr/include/doctest").is_dir():
+        unavailable("needs doctest: apt install doctest-dev")
+    sources = sorted((ROOT / "tests/engine/kernels").glob("*.cc"))
+    lines = ["#define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN", *(f'#include "{s}"' for s in sources)]
+    (folder / "kernels.cc").write_text("\n".join(lines))
+    flags = ["-std=c++20", f"-I{ROOT}/engine/src", f"-L{library_folder}", "-lratchet_engine"]
+    run(compiler, folder / "kernels.cc", *flags, "-o", folder / "kernels")
+    return folder / "kernels"
+
+
 @functools.cache
 def sanitized(sanitizer):
-    """The folder of the programs that tests/c/CMakeLists.txt builds."""
+    """The folder of the programs that tests/engine/c/CMakeLists.txt builds."""
     for suffix in ("-19", ""):
         clang = shutil.which(f"clang{suffix}")
         if clang and int(run(clang, "-dumpversion").partition(".")[0]) >= 16:
@@ -66,7 +78,7 @@ def sanitized(sanitizer):
         unavailable("needs Clang 16 or later: apt install clang-19 libclang-rt-19-dev llvm-19")
     folder = ROOT / "build" / sanitizer
     compilers = {"CMAKE_C_COMPILER": clang, "CMAKE_CXX_COMPILER": f"clang++{suffix}"}
-    build_engine(ROOT / "tests/c", folder, SANITIZERS=SANITIZERS[sanitizer], **compilers)
+    build_engine(ROOT / "tests/engine/c", folder, SANITIZERS=SANITIZERS[sanitizer], **compilers)
     return folder
 
 

@@ -1,4 +1,4 @@
-"""The CUDA emulator in tests/emulator, whose device memory is the host's."""
+"""The CUDA emulator in tests/engine/emulator, whose device memory is the host's."""
 
 import contextlib
 import ctypes

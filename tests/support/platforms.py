@@ -42,7 +42,7 @@ def platform(name, cache):
             # The runtime's graphs point into PyTorch's cache of freed temporaries.
             patch.setattr("torch.cuda.empty_cache", lambda: None)
             patch.setattr(
-                "ratchet_trt.gpu.engines.Engines.open", lambda *a: PyTorchEngines(*a[:3], emulated)
+                "ratchet_trt.api.tensorrt.Engines.open", lambda *a: PyTorchEngines(*a[:3], emulated)
             )
         elif networks == "tensorrt" and not any(
             map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))

@@ -1,6 +1,5 @@
-"""Reads collections of studies, without PyTorch."""
+"""What a network learns from: a collection of studies, as text, tokens and varied images."""
 
-from .collection import read_collection
-from .study import Collection, DataError, Image, Split, Study, View
+from ...data import Collection, DataError, Study, read_collection
 
-__all__ = ["Collection", "DataError", "Image", "Split", "Study", "View", "read_collection"]
+__all__ = ["Collection", "DataError", "Study", "read_collection"]

@@ -15,7 +15,7 @@ import typer
 from PIL import Image
 
 from ... import ImageError, Model, load, read_image
-from ...options import one_of
+from ...base.arguments import one_of
 from .chests import indiana, indiana_studies, other_hospitals
 from .negatives import Painter, Plane
 

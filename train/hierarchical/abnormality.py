@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...convert.hierarchical.networks import Hierarchical
+from ...scoring.abnormality import auroc, true_abnormality
 from ..loop import Plan
-from ..scores.abnormality import auroc, true_abnormality
 from .pictures import Cropped
 from .pretraining import label_head, label_loss
 from .variation import varied

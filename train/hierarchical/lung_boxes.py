@@ -7,7 +7,7 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data import DataError
+from ...data import DataError
 
 _HELD_OUT_SHARE = 0.2
 

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from ...convert.hierarchical import framing
 from ...convert.hierarchical.networks import Hierarchical
+from ...data import Image
 from ...images import read_image
-from ..data import Image
 from ..loop import Plan
 from .lung_boxes import LungBox
 from .variation import Framing, vary_contrast
@@ -37,7 +37,7 @@ def train_lung_finder(
     network: Hierarchical, boxes: Sequence[LungBox], images: Sequence[Image], plan: Plan
 ) -> None:
     """Of `images`, which have no boxes, the frontal ones show lungs and the lateral ones none."""
-    finder, size, device = network.lungs, network.arch.lung_size, plan.team.device
+    finder, size, device = network.lungs, network.arch.lung_size, plan.workers.device
     boxed, corners = map(torch.stack, zip(*(_in_square(box, size) for box in boxes), strict=True))
     frontal, lateral = (
         [image for image in images if image.view == view][:_MOST_UNBOXED]

@@ -17,9 +17,9 @@ from torch import Tensor
 
 from ...convert.hierarchical import framing
 from ...convert.hierarchical.networks import Hierarchical
+from ...data import DataError
 from ...images import read_image
-from ..data import DataError
-from ..team import Team
+from ..distributed import Workers
 from ..views import readable
 from .pictures import Cache, lung_crops
 from .pretraining import Examples
@@ -91,11 +91,11 @@ def _rows(
 
 
 def nih_examples(
-    network: Hierarchical, images: list[NihImage], folder: Path, team: Team
+    network: Hierarchical, images: list[NihImage], folder: Path, workers: Workers
 ) -> Examples:
-    is_readable = readable([image.path for image in images], folder / "nih.json", team)
+    is_readable = readable([image.path for image in images], folder / "nih.json", workers)
     images = list(itertools.compress(images, is_readable))
-    crops = lung_crops(network, [image.path for image in images], folder / "nih-crops", team)
+    crops = lung_crops(network, [image.path for image in images], folder / "nih-crops", workers)
     names = sorted({name for image in images for name in image.findings})
     labels = [
         [bool(image.findings), *(name in image.findings for name in names)] for image in images
@@ -105,7 +105,7 @@ def nih_examples(
         return torch.stack([_box_map(network, images[row]) for row in rows])[:, None].half()
 
     sources = [crops.path.name, repr([image.boxes for image in images])]
-    maps = Cache.of(folder / "nih-boxes", sources, len(images), make, team)
+    maps = Cache.of(folder / "nih-boxes", sources, len(images), make, workers)
     located = [row for row, image in enumerate(images) if image.boxes]
     return Examples(crops, torch.tensor(labels).float(), maps, located, distils=False)
 

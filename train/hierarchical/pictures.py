@@ -16,11 +16,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..._atomic import replacing
+from ...base.atomic import replacing
 from ...convert.hierarchical.networks import Hierarchical
+from ...data import Study
 from ...images import read_image
-from ..data import Study
-from ..team import Team
+from ..distributed import Workers
 from ..views import presence, some_of
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Cache:
 
     path: Path
     rows: NDArray[Any]
-    team: Team
+    workers: Workers
 
     @classmethod
     def of(
@@ -43,21 +43,21 @@ class Cache:
         sources: Iterable[nn.Module | str],
         count: int,
         make: Callable[[range], Tensor],
-        team: Team,
+        workers: Workers,
     ) -> Cache:
         path = stem.with_name(f"{stem.name}-{_digest(sources)}.npy")
-        if team.leads and not path.exists():
+        if workers.leads and not path.exists():
             with replacing(path) as partial:
                 _fill(partial, stem.name, count, make)
-        team.wait()
-        return cls(path, np.load(path, mmap_mode="r"), team)
+        workers.wait()
+        return cls(path, np.load(path, mmap_mode="r"), workers)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, rows: Sequence[int]) -> Tensor:
         """As float32 on the device. Bytes are pixels, and come back from 0 to 1."""
-        values = torch.from_numpy(self.rows[list(rows)]).to(self.team.device)
+        values = torch.from_numpy(self.rows[list(rows)]).to(self.workers.device)
         return values / 255 if values.dtype == torch.uint8 else values.float()
 
     def through(
@@ -69,7 +69,7 @@ class Cache:
             return function(self[[row % len(self) for row in rows]]).half()
 
         sources: list[nn.Module | str] = [self.path.name, module.eval(), str(copies)]
-        return Cache.of(self.path.with_name(name), sources, copies * len(self), make, self.team)
+        return Cache.of(self.path.with_name(name), sources, copies * len(self), make, self.workers)
 
 
 def _digest(sources: Iterable[nn.Module | str]) -> str:
@@ -107,14 +107,14 @@ def as_bytes(pixels: Tensor) -> Tensor:
     return (pixels * 255).round().to(torch.uint8)
 
 
-def lung_crops(network: Hierarchical, paths: Sequence[Path], stem: Path, team: Team) -> Cache:
+def lung_crops(network: Hierarchical, paths: Sequence[Path], stem: Path, workers: Workers) -> Cache:
     """Each image as the engine will crop it: [images, 1, rows, columns]."""
 
     def make(rows: range) -> Tensor:
         return as_bytes(network.crops([read_image(paths[row]) for row in rows]))
 
     sources: list[nn.Module | str] = [network.lungs.eval(), *map(_identity, paths)]
-    return Cache.of(stem, sources, len(paths), make, team)
+    return Cache.of(stem, sources, len(paths), make, workers)
 
 
 @dataclass(frozen=True)
@@ -126,11 +126,13 @@ class Cropped:
     rows: list[range]  # of each study
 
     @classmethod
-    def of(cls, network: Hierarchical, studies: Sequence[Study], stem: Path, team: Team) -> Cropped:
+    def of(
+        cls, network: Hierarchical, studies: Sequence[Study], stem: Path, workers: Workers
+    ) -> Cropped:
         paths = [image.path for study in studies for image in study.images]
         starts = itertools.accumulate((len(study.images) for study in studies), initial=0)
         rows = [range(*pair) for pair in itertools.pairwise(starts)]
-        return cls(studies, lung_crops(network, paths, stem, team), rows)
+        return cls(studies, lung_crops(network, paths, stem, workers), rows)
 
     def by_image(self, values: Tensor) -> Tensor:
         """From one row for each study to one for each image."""
@@ -141,4 +143,6 @@ class Cropped:
     ) -> tuple[list[int], Tensor]:
         """Their rows, of which `rng` leaves some out, and which views are present."""
         chosen = [some_of(self.rows[study], rng) for study in studies]
-        return [row for rows in chosen for row in rows], presence(chosen).to(self.crops.team.device)
+        return [row for rows in chosen for row in rows], presence(chosen).to(
+            self.crops.workers.device
+        )

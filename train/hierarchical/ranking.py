@@ -44,7 +44,7 @@ def start_from_prevalence(network: Hierarchical, labels: Tensor) -> None:
 
 def train_ranking(network: Hierarchical, training: Cropped, plan: Plan) -> None:
     """A ranking is blind to a shift of all logits, so a second loss makes them probabilities."""
-    labels = tag_labels(training.studies, network.arch.tags).to(plan.team.device)
+    labels = tag_labels(training.studies, network.arch.tags).to(plan.workers.device)
     for early in (network.encoder.stem, network.encoder.blocks[0]):  # half of the work
         early.requires_grad_(False)
 

@@ -14,27 +14,26 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ...api.loading import find_model
 from ...convert import HierarchicalArchitecture, HierarchicalCheckpoint, Tokenizer, write_model
 from ...convert.checkpoint import NOT_FOR_DIAGNOSIS
 from ...convert.drafts import Ngrams
 from ...convert.hierarchical.architecture import NORMAL_TAG
 from ...convert.hierarchical.networks import Hierarchical
 from ...convert.stored_model import read_model
+from ...data import Collection, DataError, Study
 from ...images import read_image
-from ...loading import find_model
-from ...text_encoder import TextEncoder
-from .. import tagging, work
+from ...scoring.abnormality import true_abnormality
+from .. import checkpoint_folder, tagging
 from ..cards import inherited, limits_of
-from ..choosing import judge_reports, split_for_choosing
-from ..data import Collection, DataError, Study
+from ..composed_reports import ComposedReports, phrasebook_for, require_english
+from ..data.text import fit_tokenizer
+from ..distributed import Workers, join_workers
 from ..engine import load_on_cpu, weights_of
-from ..lessons import Lessons, phrasebook_for, require_english
 from ..loop import Plan
 from ..recipes import Stage
-from ..scores.abnormality import true_abnormality
-from ..team import Team, join_team
-from ..text import fit_tokenizer
 from ..thresholds import LEAST_POSITIVES, told_tags
+from ..validation import judge_reports, split_for_choosing
 from ..views import with_views_named
 from . import ranking
 from .abnormality import train_abnormality
@@ -81,24 +80,28 @@ def train(
         "abnormal studies": _digest(true_abnormality(studies)[0].tolist()),
     }
     with (
-        join_team(device) as team,
-        work.claim(folder, settings, studies) if team.leads else contextlib.nullcontext(),
+        join_workers(device) as workers,
+        checkpoint_folder.claim(folder, settings, studies)
+        if workers.leads
+        else contextlib.nullcontext(),
     ):
-        _log.info("Training on %s, in %d process(es)", team.device.type, team.size)
-        run = _Run(recipe, studies, folder, team)
+        _log.info("Training on %s, in %d process(es)", workers.device.type, workers.size)
+        run = _Run(recipe, studies, folder, workers)
         if not recipe.start:
             run.train_lung_finder(*lung_boxes)
         run.train(nih)
-        if team.leads:
+        if workers.leads:
             write_model(run.checkpoint().with_card(card or {}), output, precision=recipe.precision)
 
 
 class _Run:
     def __init__(
-        self, recipe: HierarchicalRecipe, studies: Sequence[Study], folder: Path, team: Team
+        self, recipe: HierarchicalRecipe, studies: Sequence[Study], folder: Path, workers: Workers
     ) -> None:
-        self.recipe, self.folder, self.team = recipe, folder, team
-        studies = with_views_named(studies, recipe.architecture.views, folder / "views.json", team)
+        self.recipe, self.folder, self.workers = recipe, folder, workers
+        studies = with_views_named(
+            studies, recipe.architecture.views, folder / "views.json", workers
+        )
         self.training, self.validation = split_for_choosing(studies)
 
         abnormal, self.rule = true_abnormality(self.training)
@@ -116,7 +119,7 @@ class _Run:
         self.labels = torch.cat([torch.from_numpy(abnormal)[:, None], tags], dim=1)
         self.drafts: Sequence[Ngrams] = ()
         torch.manual_seed(0)
-        self.network = Hierarchical(recipe.ablated(arch), recipe.dropout).eval().to(team.device)
+        self.network = Hierarchical(recipe.ablated(arch), recipe.dropout).eval().to(workers.device)
         if self.start:
             self.network.load_weights(self.start.weights)
         else:
@@ -136,9 +139,9 @@ class _Run:
         load_on_cpu(self.checkpoint())
 
     def train(self, nih: list[NihImage]) -> None:
-        recipe, network, folder, team = self.recipe, self.network, self.folder, self.team
-        training = Cropped.of(network, self.training, folder / "crops", team)
-        validation = Cropped.of(network, self.validation, folder / "crops", team)
+        recipe, network, folder, workers = self.recipe, self.network, self.folder, self.workers
+        training = Cropped.of(network, self.training, folder / "crops", workers)
+        validation = Cropped.of(network, self.validation, folder / "crops", workers)
         labels = training.by_image(self.labels)
 
         studies = len(self.training)
@@ -158,15 +161,15 @@ class _Run:
             told_before=told_before,
             is_trial=bool(recipe.most_steps),
         )
-        lessons = Lessons(book, arch, TextEncoder(self.tokenizer.tokens, self.tokenizer.merges))
-        self.drafts = lessons.draft_table(random.Random(0))
+        reports = ComposedReports(book, arch, self.tokenizer.encoder())
+        self.drafts = reports.draft_table(random.Random(0))
         plan = self._plan(recipe.writing, studies, "rgnet" if arch.impression_layers else "rgnet-1")
-        train_writing(network, training, lessons, plan, self._judge)
+        train_writing(network, training, reports, plan, self._judge)
 
     def _pretrain(self, training: Cropped, labels: Tensor, nih: list[NihImage]) -> None:
         recipe, network = self.recipe, self.network
         if nih:
-            examples = nih_examples(network, nih, self.folder, self.team)
+            examples = nih_examples(network, nih, self.folder, self.workers)
         else:
             abnormal = labels[:, 0].nonzero()[:, 0].tolist()
             maps = Teacher().maps(training.crops)
@@ -194,12 +197,12 @@ class _Run:
 
     def _plan(self, stage: Stage, examples: int, name: str) -> Plan:
         checkpoint = self.folder / f"{name}.pt"
-        if self.team.leads and not checkpoint.exists():
+        if self.workers.leads and not checkpoint.exists():
             for stale in _BUILT_ON.get(name, ()):
                 (self.folder / f"{stale}.pt").unlink(missing_ok=True)
         torch.manual_seed(0)  # for the heads that a stage makes before its first step
         schedule = stage.schedule(examples, self.recipe.most_steps)
-        return Plan(schedule, stage.batch_size, checkpoint, self.team, bool(self.start))
+        return Plan(schedule, stage.batch_size, checkpoint, self.workers, bool(self.start))
 
     def _judge(self) -> float:
         return judge_reports(self.checkpoint(), self.recipe.precision, self.validation)

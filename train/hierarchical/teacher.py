@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ...api.loading import find_model
 from ...convert.networks import Ratchet
 from ...convert.stored_model import read_ratchet
-from ...loading import find_model
 from .pictures import Cache
 
 _COMPONENTS = 96
@@ -28,7 +28,7 @@ class Teacher(nn.Module):
         self._scaling: tuple[Tensor, Tensor] | None = None
 
     def maps(self, crops: Cache) -> Cache:
-        self.to(crops.team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(crops.workers.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         def look(images: Tensor) -> Tensor:
             centre, directions = self._scaling = self._scaling or self._fit(crops)

@@ -51,7 +51,7 @@ def _suspicious_places(maps: Tensor) -> Tensor:
 
 def train_embedder(network: Hierarchical, examples: Examples, plan: Plan) -> None:
     """It starts as CRFENet, which has the same weights' shapes."""
-    arch, embedder, device = network.arch, network.patches, plan.team.device
+    arch, embedder, device = network.arch, network.patches, plan.workers.device
     embedder.load_state_dict(embedder.state_dict() | network.encoder.state_dict())
     triplet_loss, probe = TripletLoss(), network.abnormality.patch
     imitator = nn.Linear(arch.embedding_width, examples.maps.rows.shape[1])

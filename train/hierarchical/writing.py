@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...convert.hierarchical.networks import Hierarchical
-from ..lessons import Lessons, wording_loss
+from ..composed_reports import ComposedReports, wording_loss
+from ..data.targets import token_batch
 from ..loop import Plan
-from ..targets import token_batch
 from .pictures import Cropped
 from .variation import varied
 
@@ -39,25 +39,25 @@ def _evidence(network: Hierarchical, features: Tensor, present: Tensor) -> Tenso
 def train_writing(
     network: Hierarchical,
     training: Cropped,
-    lessons: Lessons,
+    reports: ComposedReports,
     plan: Plan,
     judge: Callable[[], float],
 ) -> None:
-    device = plan.team.device
+    device = plan.workers.device
     cached = training.crops.through(
         "features", network.encoder, lambda crops: network.cell_features(varied(crops))
     )
 
     def loss_at(_step: int, rng: random.Random) -> Tensor:
-        batch = lessons.draw(plan.share, rng)
-        rows, present = training.views_of([lesson.study for lesson in batch], rng)
+        batch = reports.draw(plan.share, rng)
+        rows, present = training.views_of([example.study for example in batch], rng)
         features = cached[rows]
-        is_told = torch.stack([lesson.gates for lesson in batch]).to(device)
+        is_told = torch.stack([example.gates for example in batch]).to(device)
         memory = network.data_encoder(
             functional.dropout1d(features.mT, _FEATURE_DROPOUT).mT, present
         )
         tags = network.tag_encoder(_tag_ids(is_told, network.arch.top_tags))
-        inputs, wanted = token_batch([lesson.tokens for lesson in batch], device)
+        inputs, wanted = token_batch([example.tokens for example in batch], device)
         logits, attention = network.decoder(inputs, memory, present, tags)
         return wording_loss(batch, wanted, logits, attention, _evidence(network, features, present))
 

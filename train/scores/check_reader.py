@@ -10,11 +10,12 @@ from typing import Annotated
 
 import typer
 
-from ratchet_trt.commands.common import new_app, reporting, say
-
-from ..data import DataError, read_collection
-from .quick import has_usable_tags, quick_scores
-from .table import aligned
+from ...base.program import new_app, reporting
+from ...base.terminal import say
+from ...data import DataError, read_collection
+from ...scoring.table import aligned
+from ...scoring.truth import has_usable_tags
+from . import quick_scores
 
 app = new_app()
 

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from .. import _engine
+from ..api.loading import BACKENDS, PRECISIONS, find_model, load
+from ..api.model import Model
+from ..base.arguments import one_of
+from ..base.gpu import Device
 from ..convert.stored_model import kind_of, read_header
 from ..errors import ModelError
-from ..gpu import Device
 from ..images.arrays import Pixels
-from ..loading import BACKENDS, PRECISIONS, find_model, load
-from ..model import Model
-from ..options import one_of
 from .comparison import Options, compare_on_cpu, compare_on_gpu, exactly
 from .limit import machine_limit
 from .machine import peak_memory_mb, processor_name

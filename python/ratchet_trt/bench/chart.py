@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from .._atomic import replacing
+from ..base.atomic import replacing
 from . import SIZES
 
 _WIDTH, _MARGIN, _TOP, _ROW, _BAR = 880, 28, 116, 34, 20

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ..api.loading import load
+from ..api.model import Model
 from ..images.arrays import Pixels
-from ..loading import load
-from ..model import Model
 from ..report import Report
 from .cpu_peer import CpuPeer
 from .peers import Peer, cpu_peers, gpu_peers

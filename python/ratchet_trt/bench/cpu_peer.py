@@ -12,10 +12,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from ..api.model import Model
 from ..convert.architecture import END_TOKEN, START_TOKEN
 from ..convert.stored_model import StoredModel
 from ..images.arrays import Pixels
-from ..model import Model
 
 Floats = NDArray[np.float32]
 Step = Callable[[Floats, int], Floats]  # from a token's embedding and position to the logits

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import _engine
-from ..model import Model
+from ..api.model import Model
 
 _BYTES_PER_WEIGHT = {"fp32": 4, "fp16": 2, "int8": 1}
 

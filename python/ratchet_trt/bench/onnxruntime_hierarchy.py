@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from .. import _engine
+from ..api.model import Model
 from ..convert.hierarchical import framing
 from ..convert.hierarchical.architecture import (
     ANCHOR_VALUES,
@@ -18,7 +19,6 @@ from ..convert.hierarchical.architecture import (
 from ..convert.stored_model import StoredModel
 from ..convert.tensorrt.graphs import network_graph
 from ..images.arrays import Pixels
-from ..model import Model
 from .cpu_peer import CpuPeer, Floats, Step, decode_greedily
 from .onnxruntime_peer import FUSED, RUNTIME, BoundStep, FusedGraph, StepGraph, open_session
 from .timing import fastest

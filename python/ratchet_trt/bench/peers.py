@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
+from ..api.model import Model
+from ..base.gpu import Device
 from ..convert.stored_model import StoredModel, kind_of
-from ..gpu import Device
 from ..images.arrays import Pixels
-from ..model import Model
 from .cpu_peer import CpuPeer
 
 _INSTALL = "pip install '.[peers]'"

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from pycuda import driver
 
+from ..api.tensorrt import Engines
+from ..base.gpu import Device
 from ..convert.architecture import END_TOKEN, START_TOKEN
-from ..gpu import Device
-from ..gpu.engines import Engines
 from ..images.arrays import Pixels
 from .cpu_peer import as_batch
 

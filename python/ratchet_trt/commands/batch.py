@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ..assessment import assessment_lines
+from ..api.model import Model
+from ..base.terminal import complain, say
 from ..errors import ImageError
-from ..model import Model
+from ..evidence.assessment import assessment_lines
 from ..report import Report, ReportWarning
 from .cluster import Cluster
-from .common import complain, say
 from .dicom_results import REPORT, DicomResults
 from .progress import Progress
 from .results import ResultFolder, fingerprint

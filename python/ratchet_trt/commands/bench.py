@@ -9,18 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from ..base.program import new_app, reporting
+from ..base.terminal import say, say_table
 from ..bench import benchmark
-from .common import (
-    BackendOption,
-    DeviceOption,
-    JsonOption,
-    PrecisionOption,
-    ThreadsOption,
-    new_app,
-    reporting,
-    say,
-    say_table,
-)
+from .options import BackendOption, DeviceOption, JsonOption, PrecisionOption, ThreadsOption
 
 app = new_app()
 

@@ -10,10 +10,12 @@ from typing import Annotated
 
 import typer
 
-from ..gpu import Device
-from ..loading import BUNDLED, PRECISIONS, find_model, gpu_precision, require_onnx
-from ..options import one_of
-from .common import DeviceOption, HeadsOption, TokenizerOption, complain, reporting
+from ..api.loading import BUNDLED, PRECISIONS, find_model, gpu_precision, require_onnx
+from ..base.arguments import one_of
+from ..base.gpu import Device
+from ..base.program import reporting
+from ..base.terminal import complain
+from .options import DeviceOption, HeadsOption, TokenizerOption
 
 
 def build(

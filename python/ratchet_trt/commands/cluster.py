@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from .._engine import MAX_BATCH
+from ..api.model import Model
 from ..errors import BackendError, ImageError, RatchetError
-from ..model import Model
 from ..report import Report
-from .common import require_extra
+from .extras import require_extra
 
 _Marks: TypeAlias = "list[tuple[int, int, int] | None]"
 _HEAD_BYTES = 1 << 16

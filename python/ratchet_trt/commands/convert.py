@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
-from ..options import one_of
-from .common import HeadsOption, TokenizerOption, complain, reporting
+from ..base.arguments import one_of
+from ..base.program import reporting
+from ..base.terminal import complain
+from .options import HeadsOption, TokenizerOption
 
 
 def convert(

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
-from ..model import Model
+from ..api.model import Model
 from ..report import Report
-from .common import require_extra
+from .extras import require_extra
 
 REPORT, HEAT_MAP = ".sr.dcm", ".heat.dcm"
 
@@ -17,7 +17,7 @@ class DicomResults:
         if output is None:
             raise ValueError("--dicom writes files. Add -o DIR.")
         require_extra("--dicom", "listen")
-        from ..dicom_output import Author, write_dicom
+        from ..services.dicom_output import Author, write_dicom
 
         # The views of a study must get one object, or an archive would take each for a new report.
         write = functools.partial(write_dicom, author=Author.of(model, model_file))

@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .._atomic import replacing
+from ..api.loading import load
+from ..api.model import Model
+from ..base.arguments import one_of
+from ..base.atomic import replacing
+from ..base.program import reporting
+from ..base.terminal import complain, say, say_table
 from ..errors import ImageError, RatchetError
-from ..loading import load
-from ..model import Model
-from ..options import one_of
 from ..report import DRAFT_NOTICE, Report
-from .common import (
+from .extras import require_extra
+from .options import (
     BackendOption,
     DeviceOption,
     EnginesOption,
@@ -25,17 +28,12 @@ from .common import (
     ModelOption,
     PrecisionOption,
     ThreadsOption,
-    complain,
-    reporting,
-    require_extra,
-    say,
-    say_table,
 )
 from .progress import Progress
 
 if TYPE_CHECKING:
-    from ..train.data import Study
-    from ..train.scores.evaluation import Evaluation
+    from ..data import Study
+    from ..scoring.evaluation import Evaluation
 
 _SECTIONS = {"findings": "findings", "both": "findings and impression"}
 _TOKENIZATION = "R2Gen's cleaning, which counts full stops; whole references"
@@ -69,8 +67,8 @@ def evaluate(
     """Score a model on your studies, beside a fixed report and shuffled images."""
     with reporting():
         require_extra("evaluate", "evaluate")
-        from ..train.data import read_collection
-        from ..train.scores import evaluation
+        from ..data import read_collection
+        from ..scoring import evaluation
 
         with_impression = one_of("--sections", sections, _SECTIONS) == "both"
         if output and output.exists() and not _holds_reports(output):
@@ -168,7 +166,7 @@ def _saving(records: Iterator[dict[str, Any]], output: Path) -> Iterator[dict[st
 def _outcome(result: Report | ImageError) -> dict[str, Any]:
     if isinstance(result, ImageError):
         return {"error": str(result)}
-    from ..train.scores.quick import sections_of
+    from ..scoring.truth import sections_of
 
     findings, impression = sections_of(result)
     return {
@@ -181,8 +179,8 @@ def _outcome(result: Report | ImageError) -> dict[str, Any]:
 
 
 def _print(run: dict[str, Any], result: Evaluation) -> None:
-    from ..train.scores.resampling import RESAMPLES
-    from ..train.scores.table import observation_table, score_table
+    from ..scoring.resampling import RESAMPLES
+    from ..scoring.table import observation_table, score_table
 
     counts = {
         "studies scored": run["studies"],
@@ -208,7 +206,7 @@ def _print(run: dict[str, Any], result: Evaluation) -> None:
 
 
 def _abnormality_rows(result: Evaluation, studies: int) -> Iterator[tuple[str, str]]:
-    from ..train.scores.abnormality import THRESHOLD
+    from ..scoring.abnormality import THRESHOLD
 
     if truth := result.abnormality:
         yield "abnormal", f"{truth.abnormal_studies} of {studies}: each study that {truth.rule}"

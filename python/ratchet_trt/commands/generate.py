@@ -8,11 +8,14 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
-from ..loading import find_model, load
+from ..api.loading import find_model, load
+from ..base.program import reporting
+from ..base.terminal import complain
 from ..report import DRAFT_NOTICE
 from .batch import Batch
 from .cluster import Cluster
-from .common import (
+from .dicom_results import DicomResults
+from .options import (
     BackendOption,
     DeviceOption,
     EnginesOption,
@@ -20,10 +23,7 @@ from .common import (
     ModelOption,
     PrecisionOption,
     ThreadsOption,
-    complain,
-    reporting,
 )
-from .dicom_results import DicomResults
 from .results import ResultFolder, stamp
 from .studies import find_inputs, group_studies
 

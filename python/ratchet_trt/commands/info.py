@@ -9,17 +9,10 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__, _engine
-from ..loading import find_model, load
-from .common import (
-    BackendOption,
-    DeviceOption,
-    EnginesOption,
-    JsonOption,
-    PrecisionOption,
-    reporting,
-    say,
-    say_table,
-)
+from ..api.loading import find_model, load
+from ..base.program import reporting
+from ..base.terminal import say, say_table
+from .options import BackendOption, DeviceOption, EnginesOption, JsonOption, PrecisionOption
 from .verify import describe_cuda, describe_tensorrt
 
 

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..loading import find_model, load
-from .common import (
+from ..api.loading import find_model, load
+from ..base.program import reporting
+from ..base.terminal import complain
+from .extras import require_extra
+from .options import (
     BackendOption,
     DeviceOption,
     EnginesOption,
     ModelOption,
     PrecisionOption,
     ThreadsOption,
-    complain,
-    reporting,
-    require_extra,
 )
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def listen(
     engines: EnginesOption = None,
 ) -> None:
     """Be a DICOM node: take in radiographs, and send their draft reports to an archive."""
-    from ..node import peers
+    from ..services.node import peers
 
     with reporting(), contextlib.ExitStack() as stack:
         if not 0 <= quiet_seconds < math.inf:
@@ -76,12 +76,12 @@ def listen(
         peers.check_exposure(host, callers, has_tls=incoming is not None)
 
         require_extra("listen", "listen")
-        from ..dicom_output import Author
-        from ..node.process import discreetly, until_stopped, work_for_ever
-        from ..node.receiver import receiving
-        from ..node.reporter import Reporter
-        from ..node.sender import Sender
-        from ..node.spool import Spool
+        from ..services.dicom_output import Author
+        from ..services.node.process import discreetly, until_stopped, work_for_ever
+        from ..services.node.receiver import receiving
+        from ..services.node.reporter import Reporter
+        from ..services.node.sender import Sender
+        from ..services.node.spool import Spool
 
         stack.enter_context(until_stopped())
         loaded = load(
@@ -114,7 +114,7 @@ def _tls_contexts(
     where: Direction | None, certificate: Path | None, key: Path | None, authorities: Path | None
 ) -> tuple[SSLContext | None, SSLContext | None]:
     """For incoming and for outgoing connections."""
-    from ..node.peers import tls_context
+    from ..services.node.peers import tls_context
 
     if not any((where, certificate, key, authorities)):
         return None, None

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from .. import __version__
+from ..base.program import new_app
+from ..base.terminal import say
 from .build import build
-from .common import new_app, say
 from .convert import convert
 from .evaluate import evaluate
 from .generate import generate

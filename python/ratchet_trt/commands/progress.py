@@ -1,20 +1,31 @@
-"""A count on standard error: redrawn on a terminal, and a line now and then in a log."""
+"""A count on standard error: a bar on a terminal, and a line now and then in a log."""
 
 from __future__ import annotations
 
-import datetime
 import sys
 import time
 
-_ERASE_LINE = "\r\x1b[K"
+from ..base.terminal import complain
+
+_SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
     def __init__(self, label: str, total: int) -> None:
         self._label, self._total, self._done = label, total, 0
-        self._is_live = total > 1 and sys.stderr.isatty()
-        self._is_drawn = False
-        self._started = self._shown = time.monotonic()
+        self._shown, self._bar = time.monotonic(), None
+        if total > 1 and sys.stderr.isatty():
+            from rich import console, progress  # which would slow every start
+
+            self._bar = progress.Progress(
+                *progress.Progress.get_default_columns(),
+                progress.MofNCompleteColumn(),
+                console=console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,  # results must pass through unchanged
+                redirect_stderr=False,
+            )
+            self._task = self._bar.add_task(label, total=total)
 
     def __enter__(self) -> Progress:
         self.advance(0)
@@ -25,24 +36,14 @@ class Progress:
 
     def advance(self, count: int = 1) -> None:
         self._done += count
-        now = time.monotonic()
-        if self._is_live and (not self._is_drawn or now - self._shown > 0.1):
-            # The cursor goes back, so that a library's warning overwrites the count.
-            print(_ERASE_LINE + self._status(now), end="\r", file=sys.stderr, flush=True)
-            self._is_drawn, self._shown = True, now
-        elif now - self._shown > 10:
-            print(self._status(now), file=sys.stderr, flush=True)
-            self._shown = now
+        if self._bar:
+            self._bar.advance(self._task, count)
+            self._bar.start()
+        elif time.monotonic() - self._shown > _SECONDS_BETWEEN_LINES:
+            complain(f"{self._label}: {self._done}/{self._total}")
+            self._shown = time.monotonic()
 
     def clear(self) -> None:
         """Makes way for other output, until the next `advance`."""
-        if self._is_drawn:
-            print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
-            self._is_drawn = False
-
-    def _status(self, now: float) -> str:
-        status = f"{self._label}: {self._done}/{self._total}"
-        if not self._done:
-            return status
-        left = (now - self._started) * (self._total - self._done) / self._done
-        return f"{status}, {datetime.timedelta(seconds=round(left))} left"
+        if self._bar:
+            self._bar.stop()

@@ -14,7 +14,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._atomic import replacing
+from ..base.atomic import replacing
 from .dicom_results import HEAT_MAP, REPORT
 
 JOURNAL = "ratchet-results.jsonl"

@@ -7,16 +7,16 @@ from typing import Annotated
 
 import typer
 
-from ..loading import find_model, load
-from .common import (
+from ..api.loading import find_model, load
+from ..base.program import reporting
+from .extras import require_extra
+from .options import (
     BackendOption,
     DeviceOption,
     EnginesOption,
     ModelOption,
     PrecisionOption,
     ThreadsOption,
-    reporting,
-    require_extra,
 )
 
 
@@ -57,7 +57,7 @@ def serve(
     """Serve reports over HTTP: a page, an upload route and the KServe v2 protocol."""
     with reporting():
         require_extra("serve", "serve")
-        from ..service import Rules, listen, run, tls_context
+        from ..services.http import Rules, listen, run, tls_context
 
         rules = Rules(api_key or None, max_upload_mb * 10**6, max_requests, client_timeout)
         tls = tls_context(tls_cert, tls_key)

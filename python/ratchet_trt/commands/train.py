@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..loading import find_model
-from ..options import one_of
-from .common import complain, reporting, require_extra
+from ..api.loading import find_model
+from ..base.arguments import one_of
+from ..base.program import reporting
+from ..base.terminal import complain
+from .extras import require_extra
 
 if TYPE_CHECKING:
-    from ..train.data import Collection
+    from ..data import Collection
     from ..train.hierarchical.recipe import HierarchicalRecipe
     from ..train.recipes import Recipe
 
@@ -85,7 +87,7 @@ def train(
 
     with reporting():
         require_extra("train", "train")
-        from ..train.data import read_collection
+        from ..data import read_collection
         from ..train.hierarchical.recipe import ABLATIONS
 
         one_of("--device", device, ("auto", "cpu", "cuda"))

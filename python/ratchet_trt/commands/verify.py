@@ -9,18 +9,12 @@ from typing import Annotated
 import typer
 
 from .. import __version__, _engine
+from ..api.loading import load
+from ..base.gpu import Device
+from ..base.program import reporting
+from ..base.terminal import say_table
 from ..errors import BackendError, RatchetError
-from ..gpu import Device
-from ..loading import load
-from .common import (
-    BackendOption,
-    DeviceOption,
-    EnginesOption,
-    PrecisionOption,
-    ThreadsOption,
-    reporting,
-    say_table,
-)
+from .options import BackendOption, DeviceOption, EnginesOption, PrecisionOption, ThreadsOption
 
 
 def verify(

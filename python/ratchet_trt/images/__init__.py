@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ImageSource",
+    "Study",
     "TaggedPixels",
     "describe",
     "is_dicom",
@@ -34,6 +35,7 @@ __all__ = [
 
 _Encoded: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]"
 ImageSource: TypeAlias = "_Encoded | Image | NDArray[Any] | Dataset"
+Study: TypeAlias = "ImageSource | Sequence[ImageSource]"
 
 _PREAMBLE = 128
 
@@ -109,7 +111,7 @@ def _read(source: Any) -> TaggedPixels:
 
         return from_dataset(source)
     if hasattr(source, "__cuda_array_interface__"):
-        from ..gpu.arrays import copy_to_host
+        from .gpu_arrays import copy_to_host
 
         return TaggedPixels(from_array(copy_to_host(source.__cuda_array_interface__)))
     if hasattr(source, "__array__"):

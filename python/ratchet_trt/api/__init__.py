@@ -1,0 +1,1 @@
+"""Loading a model, and writing reports with it."""

@@ -1,0 +1,171 @@
+"""Finding a model, and choosing what to run it on."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .. import _engine
+from ..base import gpu
+from ..base.arguments import flag, one_of, whole_number
+from ..errors import BackendError, ModelError
+from .model import Model
+
+BACKENDS = ("auto", "cuda", "tensorrt", "cpu")
+PRECISIONS = ("auto", *_engine.Precision.__members__)
+BUNDLED = ("starter", "hierarchical")
+
+
+def load(
+    model: str | os.PathLike[str] = "starter",
+    *,
+    backend: str = "auto",
+    precision: str = "auto",
+    device: int = 0,
+    threads: int | None = None,
+    engines: str | os.PathLike[str] | None = None,
+    fold_attention: bool = True,
+) -> Model:
+    """Loads a `.ratchet` file, or a bundled model by name.
+
+    Args:
+        backend: "cuda", "tensorrt" or "cpu", which work or raise. "auto" tries them in that
+            order. Where a GPU is present and one fails, it warns, and sets `Model.fallback`.
+        precision: the width of the weights: "fp32", "fp16", or on the CPU "int8". "auto" is the
+            file's own on the CPU, and fp16 on a GPU.
+        device: the index of the GPU.
+        threads: on the CPU. By default the cores that this process may use, up to 8.
+        engines: a folder from `ratchet-trt build`, for TensorRT, so "auto" then leaves out "cuda".
+            Without one, the first load on TensorRT builds engines and caches them.
+        fold_attention: on the CPU, multiplies out the attention matrices of a model whose heads
+            are as wide as itself. Loading takes longer, and reports less time.
+    """
+    one_of("backend", backend, BACKENDS)
+    one_of("precision", precision, PRECISIONS)
+    if whole_number("device", device) < 0:
+        raise ValueError(f"device must be 0 or more, but got {device}.")
+    if threads is not None:
+        threads = whole_number("threads", threads)
+    flag("fold_attention", fold_attention)
+    if backend == "cuda" and engines is not None:
+        raise ValueError("engines are TensorRT's. Leave them out, or use backend 'tensorrt'.")
+    loaded = _open(find_model(model), backend, precision, device, threads, engines, fold_attention)
+    if loaded.fallback:
+        warnings.warn(loaded.fallback, RuntimeWarning, stacklevel=2)
+    loaded._notice_slowdown()
+    # What "auto" chose is pinned, since another back end or precision may write other words.
+    loaded._load_again = partial(
+        _load_same,
+        model if model in BUNDLED else Path(model).absolute(),
+        backend=loaded.backend,
+        precision=loaded.precision,
+        device=device,
+        threads=threads,
+        engines=None if engines is None else Path(engines).absolute(),
+        fold_attention=fold_attention,
+    )
+    return loaded
+
+
+def _load_same(model: str | os.PathLike[str], checksum: str, **options: Any) -> Model:
+    loaded = load(model, **options)
+    if loaded._native.checksum != checksum:
+        raise ModelError(
+            f"{os.fspath(model)}: is not the model that was pickled. Put the same file at this "
+            "path on every machine, or load it and pickle it again."
+        )
+    return loaded
+
+
+def _open(
+    path: Path,
+    backend: str,
+    precision: str,
+    device: int,
+    threads: int | None,
+    engines: str | os.PathLike[str] | None,
+    fold_attention: bool,
+) -> Model:
+    # TensorRT's step has no drafts, and computes every position and row that it has room for.
+    on_gpu = {
+        "cuda": partial(_on_cuda, path, precision, device, threads),
+        "tensorrt": partial(_on_tensorrt, path, precision, device, threads, engines),
+    }
+    if engines is not None:
+        del on_gpu["cuda"]
+    if backend in on_gpu:
+        return Model(on_gpu[backend](), backend)
+    failures: list[str] = []
+    for name, attempt in on_gpu.items() if backend == "auto" and gpu.gpu_is_present() else ():
+        try:
+            return Model(attempt(), name, _fallback("TensorRT, not the cuda back end", failures))
+        except BackendError as error:
+            failures.append(str(error))
+    width = _engine.Precision.__members__.get(precision)
+    engine = _engine.Model(path, width, threads, None, fold_attention)
+    return Model(engine, "cpu", _fallback("the CPU, not the GPU", failures))
+
+
+def _fallback(where: str, failures: list[str]) -> str | None:
+    return f"Running on {where}: {' Also, '.join(dict.fromkeys(failures))}" if failures else None
+
+
+def gpu_precision(precision: str) -> str:
+    if precision == "int8":
+        raise BackendError("a GPU runs fp16 or fp32, not int8. Choose one, or use backend 'cpu'.")
+    return "fp16" if precision == "auto" else precision
+
+
+def require_onnx() -> None:
+    for module in ("onnx", "filelock", "platformdirs"):
+        if importlib.util.find_spec(module) is None:
+            raise BackendError(
+                f"building engines needs {module}. In a checkout of ratchet_trt, run: "
+                "pip install '.[tensorrt]' (or '.[onnx]' where TensorRT is installed already)."
+            )
+
+
+def _on_tensorrt(
+    path: Path,
+    precision: str,
+    index: int,
+    threads: int | None,
+    folder: str | os.PathLike[str] | None,
+) -> _engine.Model:
+    precision = gpu_precision(precision)
+    device = gpu.Device.find(index)
+    require_onnx()
+    from .tensorrt import Engines
+
+    engines = Engines.open(path, precision, device, None if folder is None else Path(folder))
+    accelerator = gpu.runtime().make_accelerator(index, engines.bind)
+    width = _engine.Precision.__members__[precision]
+    return _engine.Model(path, width, threads, accelerator)
+
+
+def _on_cuda(path: Path, precision: str, index: int, threads: int | None) -> _engine.Model:
+    width = _engine.Precision.__members__[gpu_precision(precision)]
+    accelerator = gpu.runtime().make_cuda_accelerator(index)
+    return _engine.Model(path, width, threads, accelerator)
+
+
+def find_model(model: str | os.PathLike[str]) -> Path:
+    """The file that a path or a bundled model's name stands for."""
+    if model not in BUNDLED:
+        if not os.path.exists(model):
+            raise ModelError(
+                f"{os.fspath(model)}: there is no such file. Give the path of a .ratchet file, "
+                f"or a bundled model's name: {', '.join(BUNDLED)}."
+            )
+        return Path(model)
+    # Models lie beside the extension, which an editable install keeps apart from this file.
+    path = Path(_engine.__file__).with_name("models") / f"{model}.ratchet"
+    if not path.is_file():
+        raise ModelError(
+            f"{model}: this build leaves out the bundled models. Give the path of a .ratchet file."
+        )
+    return path

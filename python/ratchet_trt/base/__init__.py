@@ -1,0 +1,1 @@
+"""What every layer may use. It knows nothing of images, models or reports."""

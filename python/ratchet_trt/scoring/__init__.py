@@ -1,0 +1,1 @@
+"""Scores written reports against true ones, without PyTorch."""

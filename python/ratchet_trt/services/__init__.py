@@ -1,0 +1,1 @@
+"""The ways into a hospital: an HTTP service and a DICOM node."""

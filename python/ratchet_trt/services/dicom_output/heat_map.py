@@ -1,0 +1,77 @@
+"""A report's attention as Secondary Capture images, which any viewer shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from pydicom import Dataset, uid
+
+from ...evidence.attention import is_cropped, select
+from ...evidence.drawing import overlay, radiographs
+from ...images.header import body_part, written
+from ...report import DRAFT_NOTICE, Report
+from .author import Author
+from .instance import alert, new_instance, new_uid
+
+_SERIES_NUMBER = 9002
+_LONGEST_SIDE = 1024
+_LEAST_WIDTH = 512  # for the caption
+_MEANING = "Colour shows where the model looked. It is not a lesion's location."
+_CROPPED = "It saw only the lungs that it found, with a margin."
+_INHERITED = ("BurnedInAnnotation", "LossyImageCompression")
+
+
+def heat_maps(
+    report: Report, views: Sequence[Path], sources: Sequence[Dataset], author: Author
+) -> dict[int, Dataset]:
+    """One for each view that was read, by its index."""
+    series, maps = new_uid(), {}
+    for index, radiograph in enumerate(radiographs(report.views, views)):
+        view = report.views[index]
+        if view.grid is None:
+            continue
+        seen = _CROPPED if is_cropped(view) else ""
+        lines = DRAFT_NOTICE, _MEANING, seen, f"Model: {author}", alert(report)
+        caption = "\n".join(filter(None, lines))
+        picture = _captioned(overlay(radiograph, select(report, image=index)), caption)
+        image = new_instance(uid.SecondaryCaptureImageStorage, "heat map", report, author)
+        image.Modality, image.ConversionType = "OT", "WSD"
+        image.SeriesInstanceUID, image.SeriesNumber = series, _SERIES_NUMBER
+        image.InstanceNumber = index + 1
+        image.set_pixel_data(np.asarray(picture), "RGB", 8, generate_instance_uid=False)
+        _derive(image, sources[index])
+        maps[index] = image
+    return maps
+
+
+def _derive(image: Dataset, source: Dataset) -> None:
+    reference = Dataset()
+    reference.ReferencedSOPClassUID = source.SOPClassUID
+    reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
+    image.SourceImageSequence = [reference]
+    image.ImageType = ["DERIVED", "SECONDARY"]
+    image.DerivationDescription = f"{DRAFT_NOTICE} {_MEANING}"
+    image.PatientOrientation = written(source, "PatientOrientation")
+    if body_part(source) == "CHEST":
+        image.BodyPartExamined = "CHEST"
+    else:  # required unless the part is known to be unpaired
+        image.Laterality = written(source, "Laterality")
+    for keyword in _INHERITED:
+        if value := written(source, keyword):
+            setattr(image, keyword, value)
+
+
+def _captioned(picture: Image.Image, caption: str) -> Image.Image:
+    """The words go below the picture, where they hide nothing and outlast any export."""
+    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    width = max(picture.width, _LEAST_WIDTH)
+    letter = width // 40
+    height = picture.height + (letter + 4) * (caption.count("\n") + 2)
+    canvas = Image.new("RGB", (width, height))
+    canvas.paste(picture, ((width - picture.width) // 2, 0))
+    corner = (letter // 2, picture.height + letter // 2)
+    ImageDraw.Draw(canvas).text(corner, caption, "white", ImageFont.load_default(letter))
+    return canvas

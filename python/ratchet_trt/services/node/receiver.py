@@ -1,0 +1,162 @@
+"""Answers C-ECHO and C-STORE."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import socketserver
+import ssl
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+from pydicom import uid
+from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
+from pynetdicom.pdu_primitives import A_ASSOCIATE
+from pynetdicom.transport import ThreadedAssociationServer
+
+from ...errors import RatchetError
+from ...images.header import MANUFACTURER, read_header, study_identity, written
+from ..dicom_output.instance import missing_uids
+from .peers import Caller
+from .spool import Spool, study_of
+
+MAX_OBJECT_BYTES = 256 << 20
+_MAX_ASSOCIATIONS = 16
+_PDU_BYTES = 128 << 10
+_SILENT_SECONDS = 60
+
+_SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+_CALLER_NOT_RECOGNISED = (1, 1, 3)
+_VERIFICATION = "1.2.840.10008.1.1"
+# Routing rules forward whole studies, and a sender may give up at the first class that is refused.
+_SOP_CLASSES = {_VERIFICATION, *(c.abstract_syntax for c in AllStoragePresentationContexts)}
+# In order of preference. The lossy ones come last, so that no sender compresses for our sake.
+_TRANSFER_SYNTAXES: list[str] = [
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.JPEGLSLossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.JPEG2000Lossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+    uid.RLELossless,
+    uid.JPEG2000,
+    uid.HTJ2K,
+    uid.JPEGLSNearLossless,
+    uid.JPEGBaseline8Bit,
+    uid.JPEGExtended12Bit,
+]
+
+_log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def receiving(
+    spool: Spool,
+    title: str,
+    address: tuple[str, int],
+    callers: Sequence[Caller],
+    tls: ssl.SSLContext | None,
+) -> Iterator[int]:
+    """Serves on other threads, and yields the port."""
+    entity = AE(title)
+    entity.maximum_associations, entity.maximum_pdu_size = _MAX_ASSOCIATIONS, _PDU_BYTES
+    entity.network_timeout = _SILENT_SECONDS
+    entity.add_supported_context(_VERIFICATION)
+    handlers: list[evt.EventHandlerType] = [
+        (evt.EVT_REQUESTED, _negotiate, [callers]),
+        (evt.EVT_PDU_RECV, _limit_size),
+        (evt.EVT_C_STORE, _store, [spool]),
+    ]
+    try:
+        server = entity.make_server(address, None, None, tls, handlers, _Server)
+    except OSError as error:
+        raise RatchetError(
+            f"cannot listen on {address[0]} port {address[1]}: {error.strerror}. "
+            "Check --host and --port."
+        ) from None
+    threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+    try:
+        yield server.server_address[1]
+    finally:
+        socketserver.BaseServer.shutdown(server)  # pynetdicom's is for servers that it started
+        server.server_close()
+
+
+class _Server(ThreadedAssociationServer):
+    """pynetdicom shakes hands in its accepting thread, which one silent caller would stop."""
+
+    daemon_threads = True
+    request_queue_size = 64
+
+    def get_request(self) -> Any:
+        return socketserver.TCPServer.get_request(self)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        request.settimeout(_SILENT_SECONDS)
+        if self.ssl_context:
+            try:
+                request = self.ssl_context.wrap_socket(request, server_side=True)
+            except OSError as error:
+                _log.warning("TLS with a caller at %s failed: %s", client_address[0], error)
+                return
+        super().finish_request(request, client_address)
+
+
+def _negotiate(event: evt.Event, callers: Sequence[Caller]) -> None:
+    association = event.assoc
+    request, host = cast(A_ASSOCIATE, association.requestor.primitive), _host(event)
+    title = request.calling_ae_title
+    if callers and not any(caller.matches(title, host) for caller in callers):
+        _log.warning("Refused %r at %s, which --allow does not list.", title, host)
+        association.acse.send_reject(*_CALLER_NOT_RECOGNISED)
+        association.kill()
+        return
+    proposed = {c.abstract_syntax for c in request.presentation_context_definition_list}
+    association.acceptor.supported_contexts = [
+        build_context(str(sop_class), _TRANSFER_SYNTAXES) for sop_class in proposed & _SOP_CLASSES
+    ]
+
+
+def _limit_size(event: evt.Event) -> None:
+    """pynetdicom gathers an object in memory, however large."""
+    message = event.assoc.dimse.message
+    if message and message.data_set and message.data_set.tell() > MAX_OBJECT_BYTES:
+        _log.warning(
+            "Refused an object above %d MiB from %s.", MAX_OBJECT_BYTES >> 20, _host(event)
+        )
+        event.assoc.dimse.message = None
+        event.assoc.abort()
+
+
+def _store(event: evt.Event, spool: Spool) -> int:
+    data = event.encoded_dataset()
+    try:
+        header = read_header(io.BytesIO(data))
+        fault = ", ".join(f"it has no {keyword}" for keyword in missing_uids(header))
+    except Exception:  # a parser that meets damage can raise anything, and may quote the data
+        fault = "its header is damaged"
+    if fault:
+        _log.warning("Refused an object from %s: %s.", _host(event), fault)
+        return _CANNOT_UNDERSTAND
+    if written(header, "Manufacturer") == MANUFACTURER:
+        _log.info("Ignored a result of ratchet_trt that came back.")
+    elif "Image" not in event.context.abstract_syntax.name:
+        _log.info("Ignored an object that is no image: %s.", event.context.abstract_syntax.name)
+    else:
+        try:
+            image = spool.store(study_identity(header), written(header, "SOPInstanceUID"), data)
+        except OSError as error:
+            _log.warning("Refused an image, as the spool cannot take it: %s.", error.strerror)
+            return _OUT_OF_RESOURCES
+        _log.info("Study %s: stored an image from %s.", study_of(image), _host(event))
+    return _SUCCESS
+
+
+def _host(event: evt.Event) -> str:
+    return event.assoc.requestor.address

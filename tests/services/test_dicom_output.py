@@ -1,0 +1,188 @@
+"""`generate --dicom`, whose files are the node's too."""
+
+import dataclasses
+
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
+from pydicom.data import get_charset_files
+
+import ratchet_trt
+from ratchet_trt.convert import write_model
+from ratchet_trt.services.dicom_output import Author, write_dicom
+from support import markers
+from support.commands import run_in
+from support.dicom_tools import assert_valid, cautions, radiograph, referenced, saved, texts
+from support.images import encoded, phantom
+
+AUTHOR = Author("pointer", "crc32c:00000000", "")
+CHARACTER_SETS = "Fren Russ H31 H32 I2 X1 X2"  # pydicom's samples, from Latin-1 to GB 18030
+
+
+@pytest.fixture(scope="module")
+def model_file(tmp_path_factory):
+    file = tmp_path_factory.mktemp("models") / "pointer.ratchet"
+    write_model(markers.pointing().with_card({"name": "pointer", "limits": "Often wrong."}), file)
+    return file
+
+
+@pytest.fixture(scope="module")
+def model(model_file):
+    return ratchet_trt.load(model_file, backend="cpu", threads=1)
+
+
+@pytest.fixture
+def generate(tmp_path, model_file):
+    options = ("--model", model_file, "--backend", "cpu", "--threads", 1, "--dicom")
+    return lambda *more, status=0: run_in(tmp_path, "generate", *more, *options, status=status)[1]
+
+
+def written(folder, report, views, author=AUTHOR, check=assert_valid):
+    files, datasets = write_dicom(report, views, author), []
+    for data in (files.report, *files.heat_maps.values()):
+        (folder / "result.dcm").write_bytes(data)
+        check(folder / "result.dcm")
+        datasets.append(pydicom.dcmread(folder / "result.dcm"))
+    return datasets
+
+
+def test_a_study_gets_one_report_and_a_heat_map_of_the_view_that_was_read(tmp_path, generate):
+    lateral = radiograph(1, 0, ViewPosition="LL", BodyPartExamined="CHEST")
+    frontal = radiograph(1, 1, markers.marked(), BodyPartExamined="CHEST")
+    saved(tmp_path / "in", lateral, frontal)
+    generate("in", "-o", "in")
+    files = sorted((tmp_path / "in").glob("*.*.dcm"))
+    assert [file.name for file in files] == ["0.dcm.sr.dcm", "1.dcm.heat.dcm", "1.dcm.sr.dcm"]
+    assert files[0].read_bytes() == files[2].read_bytes()
+    for file in files[:2]:
+        assert_valid(file)
+    report, heat_map = map(pydicom.dcmread, files[:2])
+
+    flags = report.VerificationFlag, report.CompletionFlag, report.PreliminaryFlag
+    assert flags == ("UNVERIFIED", "PARTIAL", "PRELIMINARY")
+    assert cautions(report).startswith("Machine-written draft.")
+    assert "WARNING: The image does not look like a chest" in cautions(report)
+    assert "Often wrong." in cautions(report)
+    assert texts(report, "Finding") == [("Bright spot.", frontal.SOPInstanceUID)]
+    assert texts(report, "Impression") == [("Dark patch or light.", frontal.SOPInstanceUID)]
+    assert texts(report, "Procedure Description") == [
+        ("View 1 of 2 was not read.", lateral.SOPInstanceUID),
+        ("View 2 of 2 was read.", frontal.SOPInstanceUID),
+    ]
+    assert referenced(heat_map) == {frontal.SOPInstanceUID}
+    assert len({d.SeriesInstanceUID for d in (lateral, frontal, report, heat_map)}) == 4
+    for result in (report, heat_map):
+        assert result.ManufacturerModelName == "pointer"
+        assert result.SeriesDescription.startswith("Unverified AI")
+        assert result.SeriesDescription.endswith("WARNING: not chest, views ignored")
+        for keyword in ("StudyInstanceUID", "PatientID", "PatientName", "AccessionNumber"):
+            assert result[keyword].value == frontal[keyword].value
+    picture, caption = heat_map.pixel_array[:700], heat_map.pixel_array[700:]
+    warmth = markers.warmth(Image.fromarray(picture))
+    assert warmth[250, 150] > 50 > warmth[650, 50]
+    assert caption.max() == 255
+
+    assert "2 kept from an earlier run" in generate("in", "-o", "in")
+    files[1].unlink()
+    assert "2 reported" in generate("in", "-o", "in")
+    assert files[1].exists()
+    assert files[0].read_bytes() == files[2].read_bytes()
+
+
+def test_an_input_with_no_study_gets_its_text_and_an_error(tmp_path, generate):
+    images = radiograph(1), radiograph(2, SeriesInstanceUID=""), radiograph(3)
+    *_, damaged = saved(tmp_path / "in", *images)
+    damaged.write_bytes(damaged.read_bytes().replace(b"\x10\0PN", b"\x10\0PZ"))
+    (tmp_path / "in/a.png").write_bytes(encoded(phantom()))
+    errors = generate("in", "-o", "out", status=1)
+    assert "a.png: is not DICOM" in errors
+    assert "1.dcm: has no SeriesInstanceUID" in errors
+    assert "2.dcm: its identifiers are damaged" in errors
+    assert {file.name for file in (tmp_path / "out").glob("?.*")} == {
+        *("0.dcm.txt", "0.dcm.sr.dcm", "0.dcm.heat.dcm", "1.dcm.txt", "2.dcm.txt", "a.png.txt")
+    }
+    assert "Add -o DIR" in generate("in", status=2)
+
+
+@pytest.mark.parametrize("name", CHARACTER_SETS.split())
+def test_names_stay_intact(tmp_path, model, name):
+    (sample,) = get_charset_files(f"chr{name}.dcm")
+    source = pydicom.dcmread(sample)
+    raw = source.get_item("PatientName").value
+    image = radiograph(1, SpecificCharacterSet=source.SpecificCharacterSet, PatientName=raw)
+    views = saved(tmp_path / "in", image)
+    report = model.generate(views)
+    for result in written(tmp_path, report, views):
+        assert result.get_item("PatientName").value == raw
+        assert result.SpecificCharacterSet == source.SpecificCharacterSet
+    for result in written(tmp_path, report, views, dataclasses.replace(AUTHOR, name="胸部" * 20)):
+        assert result.ManufacturerModelName.startswith("胸部")
+        assert str(result.PatientName) == str(source.PatientName)
+
+
+def test_a_name_whose_bytes_hold_a_backslash_stays_intact(tmp_path, model):
+    name = "Yamamoto^Taro=山本^太郎"
+    image = radiograph(1, SpecificCharacterSet="\\ISO 2022 IR 87", PatientName=name)
+    views = saved(tmp_path / "in", image)
+    assert b"\\" in pydicom.dcmread(views[0]).get_item("PatientName").value
+    for author in (AUTHOR, dataclasses.replace(AUTHOR, name="胸部")):
+        for result in written(tmp_path, model.generate(views), views, author, lambda _: None):
+            assert result.PatientName == name
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1", "cp1250"])
+def test_a_name_in_an_undeclared_encoding_keeps_its_bytes(tmp_path, model, encoding):
+    name = "Müller".encode(encoding)
+    views = saved(tmp_path / "in", radiograph(1, PatientName=name))
+    author = dataclasses.replace(AUTHOR, name="胸部")
+    for result in written(tmp_path, model.generate(views), views, author, lambda _: None):
+        assert result.get_item("PatientName").value.rstrip() == name
+        assert (result.get("SpecificCharacterSet"), result.ManufacturerModelName) == (None, "??")
+
+
+def test_a_heat_map_gets_no_report_of_its_own(tmp_path, model):
+    views = saved(tmp_path / "in", radiograph(1))
+    _, heat_map = written(tmp_path, model.generate(views), views)
+    with pytest.raises(ratchet_trt.ImageError, match="is a heat map"):
+        model.generate(heat_map)
+
+
+def test_each_sentence_and_heat_map_names_its_own_view(tmp_path, model):
+    images = [radiograph(1, view, phantom(view, 600, 600 + view)) for view in range(2)]
+    views = saved(tmp_path / "in", *images)
+    alone = [model.generate(view) for view in views]
+    first, second = alone[0].sentences
+    report = dataclasses.replace(
+        alone[0],
+        views=[one.views[0] for one in alone],
+        attention=np.concatenate([one.attention for one in alone], axis=1),
+        sentences=[dataclasses.replace(first, image=1), second],
+    )
+    document, *heat_maps = written(tmp_path, report, views)
+    assert texts(document, "Finding")[0][1] == images[1].SOPInstanceUID
+    assert texts(document, "Impression")[0][1] == images[0].SOPInstanceUID
+    assert [referenced(m) for m in heat_maps] == [{image.SOPInstanceUID} for image in images]
+    assert [m.Columns for m in heat_maps] == [600, 601]
+    assert heat_maps[0].SeriesInstanceUID == heat_maps[1].SeriesInstanceUID
+
+
+def test_odd_text_and_no_text_make_valid_reports(tmp_path, model):
+    views = saved(tmp_path / "in", radiograph(1))
+    report = model.generate(views, max_tokens=2)
+    odd = dataclasses.replace(report.sentences[0], text="5 µm\x00\x1b[2J\\")
+    document, _ = written(tmp_path, dataclasses.replace(report, sentences=[odd]), views)
+    assert texts(document, "Finding")[0][0] == "5 µm??[2J\\"
+    assert "cut off" in document.SeriesDescription
+    document, _ = written(tmp_path, dataclasses.replace(report, sentences=[]), views)
+    assert "The model wrote nothing" in cautions(document)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sloppy_identity_is_copied_and_not_quoted(tmp_path, model, caplog):
+    sloppy = {"PatientSex": "female", "PatientBirthDate": "2.4.1942", "AccessionNumber": "4" * 30}
+    views = saved(tmp_path / "in", radiograph(1, PatientName="Müller".encode(), **sloppy))
+    for result in written(tmp_path, model.generate(views), views, check=lambda _: None):
+        assert result.get_item("PatientName").value.strip() == "Müller".encode()
+        assert {key: result.get_item(key).value.decode() for key in sloppy} == sloppy
+    assert caplog.text == ""

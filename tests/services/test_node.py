@@ -1,0 +1,425 @@
+"""`ratchet-trt listen`, against Orthanc and DCMTK. Each test ends by checking the node's log."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import signal
+import socket
+import ssl
+import sys
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom import uid
+from pydicom.data import get_testdata_file
+from pynetdicom import AE, evt
+from typer.testing import CliRunner
+
+import ratchet_trt
+from ratchet_trt.commands.main import app
+from ratchet_trt.services.dicom_output import Author
+from ratchet_trt.services.node import receiver
+from ratchet_trt.services.node import spool as spool_module
+from ratchet_trt.services.node.peers import Archive
+from ratchet_trt.services.node.reporter import MAX_ATTEMPTS, MAX_VIEWS, Reporter
+from ratchet_trt.services.node.sender import Sender
+from ratchet_trt.services.node.spool import Spool
+from support.commands import run_in
+from support.dicom_tools import (
+    assert_valid,
+    cautions,
+    dcmtk,
+    is_report,
+    program,
+    radiograph,
+    referenced,
+    run,
+    saved,
+)
+from support.drill import drill
+from support.hospital import Hospital, Node, Orthanc, StoreScp
+from support.images import dicom_bytes, phantom
+
+
+@pytest.fixture
+def hospital(tmp_path, tiny_file):
+    with Hospital(tmp_path, tiny_file) as hospital:
+        yield hospital
+
+
+@pytest.fixture
+def save(tmp_path):
+    return lambda *datasets: saved(tmp_path / "in", *datasets)
+
+
+def cut_off(dataset):
+    dataset.PixelData = dataset.PixelData[:1000]
+    return dataset
+
+
+def converted(file, tool, *options):
+    assert run(dcmtk(tool), *options, file, file).returncode == 0
+    return file
+
+
+def test_a_compressed_study_through_orthanc_gets_exactly_one_report(hospital, save):
+    orthanc, node = Orthanc(hospital, routes=True), Node(hospital)
+    chest = Path(get_testdata_file("RG1_J2KI.dcm", download=False))
+    source = pydicom.dcmread(chest)
+    assert source.PhotometricInterpretation == "MONOCHROME1"
+    through_orthanc = {"options": ("-xw", "-aet", "RATCHET"), "port": hospital.archive_port}
+    hospital.send(*save(cut_off(radiograph(1))), chest, **through_orthanc)
+    node.wait_for_log("Ignored a result of ratchet_trt", 2)
+    node.wait_until_idle()
+    (report,), (heat_map,) = orthanc.download("SR"), orthanc.download("OT")
+    for file in (report, heat_map):
+        assert_valid(file)
+        result = pydicom.dcmread(file)
+        assert result.StudyInstanceUID == source.StudyInstanceUID
+        assert referenced(result) == {source.SOPInstanceUID}
+    assert [file.suffix for file in node.files("failed")] == [".dcm", ".txt"]
+
+    options = ("--model", hospital.model, "--backend", "cpu", "--threads", 1)
+    run_in(hospital.folder, "generate", chest, "--dicom", "-o", "out", *options)
+    for file, suffix in ((report, "sr"), (heat_map, "heat")):
+        twin = pydicom.dcmread(hospital.folder / f"out/{chest.name}.{suffix}.dcm")
+        differing = {e.keyword for e in pydicom.dcmread(file) if e != twin[e.tag]}
+        assert differing <= {"SOPInstanceUID", "SeriesInstanceUID", "ContentDate", "ContentTime"}
+
+    orthanc.stop()
+    hospital.send(*save(radiograph(2)))
+    node.wait_for_log("Cannot deliver")
+    assert node.stop() == 0
+    orthanc.start()
+    node.start()
+    assert "holds images that were not reported: 1" in node.log
+    hospital.send(chest, options=["-xw"])
+    node.wait_for_log("ignored a duplicate")
+    node.wait_until_idle()
+    studies = [pydicom.dcmread(file).StudyInstanceUID for file in orthanc.download("SR")]
+    assert sorted(studies) == ["1.2.4242.2", source.StudyInstanceUID]
+
+
+def test_kills_and_an_outage_lose_and_repeat_nothing(hospital):
+    assert drill(hospital, studies=12, kills=2, quiet=0)["reports"] == 13
+
+
+@pytest.mark.filterwarnings("ignore:.*Private")
+def test_views_are_gathered_and_bad_ones_kept(hospital, save):
+    archive, node = StoreScp(hospital), Node(hospital, quiet=3600)
+    scan = {"SOPClassUID": uid.CTImageStorage, "Modality": "CT"}
+    capture = {"SOPClassUID": uid.SecondaryCaptureImageStorage}
+    overlay = radiograph(6, 0, np.dstack([phantom()] * 3), "RGB", **capture)
+    hospital.send(
+        *save(radiograph(1, 0), radiograph(1, 1), radiograph(1, 0)),
+        *save(radiograph(3, 1, **scan), radiograph(1, 4, AccessionNumber="Other")),
+        *save(radiograph(1, 2, PatientID="Private other")),
+        *save(cut_off(radiograph(2, 0)), radiograph(2, 1)),
+        *save(cut_off(radiograph(3)), radiograph(3)),
+        *save(radiograph(4, **scan), radiograph(5, **capture), overlay),
+        *save(radiograph(7, SOPClassUID=uid.XRayRadiationDoseSRStorage)),
+        *save(radiograph(8, StudyInstanceUID="../../Private", SpecificCharacterSet="Private")),
+        *save(*(radiograph(9, view) for view in range(MAX_VIEWS + 1))),
+    )
+    refused = hospital.store(*save(radiograph(10, StudyInstanceUID="")))
+    assert "CannotUnderstand" in refused.stdout
+    assert node.stop(signal.SIGINT) == 0
+    assert archive.received() == []
+
+    node = Node(hospital)
+    node.wait_until_idle()
+    reports = {tuple(sorted(u[9:-2] for u in referenced(r))): r for r in archive.reports()}
+    assert len(archive.reports()) == len(reports)
+    assert reports.keys() == {
+        ("1.0", "1.1"),
+        ("1.2",),
+        ("1.4",),
+        ("2.1",),
+        ("3.0",),
+        ("5.0",),
+        ("8.0",),
+    }
+    assert reports["1.2",].PatientID == "Private other"
+    assert "Written without 1 of the study's images" in cautions(reports["2.1",])
+    assert "Written without" not in cautions(reports["3.0",])
+    reasons = [note.read_text() for note in node.files("failed") if note.suffix == ".txt"]
+    assert len(node.files("failed")) == 2 * len(reasons) == 2 * (5 + MAX_VIEWS + 1)
+    assert sum("no radiograph" in reason for reason in reasons) == 3
+    assert {file.stat().st_mode & 0o077 for file in node.spool.rglob("*")} == {0}
+
+    hospital.send(*save(radiograph(1, 0), radiograph(1, 3)))
+    node.wait_until_idle()
+    *earlier, late = archive.reports()
+    assert len(earlier) == len(reports)
+    assert referenced(late) == {"1.2.4242.1.3.1"}
+    assert "WARNING: This study has an earlier draft" in cautions(late)
+
+    kept = [file for file in node.files("failed") if file.suffix == ".dcm"]
+    (retried,) = (f for f in kept if pydicom.dcmread(f).SOPInstanceUID == "1.2.4242.9.0.1")
+    retried.rename(node.spool / "inbox" / retried.name)
+    node.wait_until_idle()
+    assert referenced(archive.reports()[-1]) == {"1.2.4242.9.0.1"}
+
+
+def test_every_transfer_syntax_is_taken_as_it_is(hospital, save):
+    archive, node = StoreScp(hospital, "+xi"), Node(hospital, quiet=0.2)
+    conversions = ["dcmconv +ti", "dcmconv +tb", "dcmconv +td", "dcmcrle", "dcmcjpeg +e1"]
+    conversions += ["dcmcjpeg +el", "dcmcjpeg +eb", "dcmcjpeg +ee", "dcmcjpls", "dcmcjpls +en"]
+    files = [
+        converted(*save(radiograph(study)), *conversion.split())
+        for study, conversion in enumerate(conversions)
+    ]
+    wavelet = radiograph(len(files))
+    wavelet.compress(uid.JPEG2000Lossless, encoding_plugin="pylibjpeg")
+    files += save(wavelet)
+    images = list(map(pydicom.dcmread, files))
+    assert len({image.file_meta.TransferSyntaxUID for image in images}) == len(images)
+    sender = AE()  # DCMTK would fall back on decompressing
+    for image in images:
+        sender.add_requested_context(image.SOPClassUID, image.file_meta.TransferSyntaxUID)
+    association = sender.associate("127.0.0.1", hospital.node_port)
+    hospital.callback(association.release)
+    assert association.rejected_contexts == []
+    assert {association.send_c_store(image).Status for image in images} == {0}
+    node.wait_until_idle()
+    assert len(archive.reports()) == len(images)
+
+    arguments = [*node.arguments[1:], "--port", "0"]
+    assert "another node is using this spool" in run_in(hospital.folder, *arguments, status=1)[1]
+
+
+def test_what_the_archive_refuses_is_kept_and_holds_up_nothing(hospital, save):
+    node, stored, statuses = Node(hospital), [], {"Private1": 0xA700, "Private2": 0xB000}
+
+    def store(event):
+        status = statuses[event.dataset.PatientID]
+        stored.extend([] if status == 0xA700 else [event.dataset])
+        return status
+
+    archive = AE()
+    archive.add_supported_context(uid.BasicTextSRStorage)
+    archive.require_calling_aet = ["ANOTHER"]
+    address, handlers = ("127.0.0.1", hospital.archive_port), [(evt.EVT_C_STORE, store)]
+    server = archive.start_server(address, block=False, evt_handlers=handlers)
+    hospital.callback(archive.shutdown)
+    hospital.send(*save(radiograph(1), radiograph(2)))
+    node.wait_for_log("it rejects the call")
+    archive.require_calling_aet = []
+    node.wait_for_log("delivered report.dcm")
+    node.wait_for_log("it takes no Secondary Capture, status 0xA700")
+    assert [(result.PatientID, result.Modality) for result in stored] == [("Private2", "SR")]
+
+    statuses["Private1"] = 0
+    archive.add_supported_context(uid.SecondaryCaptureImageStorage)
+    server.contexts = archive.supported_contexts
+    node.wait_until_idle()
+    assert len({result.SOPInstanceUID for result in stored}) == len(stored) == 4
+
+
+def test_a_full_disk_refuses_images_until_there_is_room(hospital, save):
+    spool = hospital.folder / "spool"
+    spool.mkdir()
+    script = 'mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@"'
+    launcher = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", script, spool]
+    if run(*launcher, "true").returncode != 0:
+        pytest.skip("a small disk cannot be mounted here: user namespaces are turned off.")
+    node = Node(hospital, launcher=launcher)
+    hospital.send(*save(radiograph(1)))
+    node.wait_for_log("Cannot deliver")
+    filler = Path(f"/proc/{node.process.pid}/root{spool}/filler")
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(5 << 20))
+    (second,) = save(radiograph(2))
+    assert "OutOfResources" in hospital.store(second).stdout
+    assert hospital.echo()
+    archive = StoreScp(hospital)
+    node.wait_for_log("delivered", 2)
+    filler.unlink()
+    hospital.send(second)
+    node.wait_for_log("delivered", 4)
+    assert [report.PatientID for report in archive.reports()] == ["Private1", "Private2"]
+
+
+def test_an_object_above_the_limit_is_cut_off(hospital, save, monkeypatch):
+    monkeypatch.setattr(receiver, "MAX_OBJECT_BYTES", 200_000)
+    large, small = save(radiograph(1, 0, phantom(0, 1000, 1000)), radiograph(2))
+    spool = hospital.enter_context(contextlib.closing(Spool(hospital.folder / "spool")))
+    with receiver.receiving(spool, "RATCHET", ("127.0.0.1", hospital.node_port), [], None):
+        assert hospital.store(large).returncode != 0
+        hospital.send(small)
+    assert len(spool.studies()) == 1
+
+
+def certify(folder, name, host="127.0.0.1"):
+    key, certificate = folder / f"{name}.key", folder / f"{name}.crt"
+    request = ("req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", f"/CN={name}")
+    files = ("-keyout", key, "-out", certificate, "-addext", f"subjectAltName=IP:{host}")
+    assert run(program("openssl"), *request, *files).returncode == 0
+    return key, certificate
+
+
+def test_tls_and_the_list_of_callers(hospital, save):
+    ours, theirs, stranger = (certify(hospital.folder, name) for name in ("a", "b", "c"))
+    misnamed = certify(hospital.folder, "d", "127.0.0.2")
+    trusted = hospital.folder / "trusted.crt"
+    trusted.write_text(theirs[1].read_text() + misnamed[1].read_text())
+    node = Node(
+        hospital,
+        *("--tls-key", ours[0], "--tls-cert", ours[1], "--tls-ca", trusted),
+        *("--allow", "ANYWHERE", "--allow", "HERE@127.0.0.0/8", "--allow", "THERE@127.0.0.2"),
+    )
+
+    def using(identity):
+        return "+tls", *identity, "+cf", ours[1]
+
+    # Neither a silent caller nor one that stops midway may hold up the others, or the exit.
+    address = ("127.0.0.1", hospital.node_port)
+    hospital.enter_context(socket.create_connection(address))
+    context = ssl.create_default_context(cafile=ours[1])
+    context.load_cert_chain(theirs[1], theirs[0])
+    stalled = context.wrap_socket(socket.create_connection(address), server_hostname=address[0])
+    hospital.enter_context(stalled).sendall(b"\x01\x00\x00")
+
+    assert hospital.echo(*using(theirs), "-aet", "ANYWHERE", "-to", 30)
+    assert not hospital.echo(*using(theirs), "-aet", "THERE")
+    assert not hospital.echo(*using(theirs), "-aet", "UNLISTED")
+    assert not hospital.echo(*using(stranger), "-aet", "HERE")
+    assert not hospital.echo("+tla", "+cf", ours[1], "-aet", "HERE")
+    assert not hospital.echo("-aet", "HERE")
+
+    impostor = StoreScp(hospital, *using(misnamed))
+    hospital.send(*save(radiograph(1)), options=(*using(theirs), "-aet", "HERE"))
+    node.wait_for_log("IP address mismatch")
+    assert impostor.received() == []
+    impostor.kill()
+    archive = StoreScp(hospital, *using(theirs))
+    node.wait_until_idle()
+    assert len(archive.reports()) == 1
+    assert node.stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--send-to PACS:104", "AE@HOST:PORT"),
+        ("--send-to PACS@127.0.0.1:70000", "AE@HOST:PORT"),
+        ("--ae-title SEVENTEEN_LETTERS", "1 to 16"),
+        ("--allow PACS@pacs", "AE@IP"),
+        ("--quiet-seconds nan", "0 or more"),
+        ("--host 0.0.0.0", "list the callers"),
+        ("--host 0.0.0.0 --allow A@127.0.0.1 --allow B", "list the callers"),
+        ("--tls incoming", "needs all of"),
+        ("--tls-cert a --tls-key b --tls-ca c", "No such file"),
+    ],
+)
+def test_wrong_usage_is_refused_before_anything_starts(hospital, options, message):
+    usual = f"listen --model missing --port 0 --send-to PACS@127.0.0.1:{hospital.archive_port}"
+    spool = hospital.folder / "spool"
+    result = CliRunner().invoke(app, [*usual.split(), "--spool", str(spool), *options.split()])
+    assert result.exit_code == 2
+    assert message in result.output
+    assert not spool.exists()
+
+
+def test_there_is_no_default_model(hospital):
+    archive = f"PACS@127.0.0.1:{hospital.archive_port}"
+    arguments = ("listen", "--port", 0, "--spool", "spool", "--send-to", archive)
+    assert "--model" in run_in(hospital.folder, *arguments, status=2)[1]
+
+
+# What follows drives the node's parts, to stop them at places that a timer would hardly hit.
+
+
+@pytest.fixture(scope="module")
+def model(tiny_file):
+    return ratchet_trt.load(tiny_file, backend="cpu", threads=1)
+
+
+def work_off(hospital, model, study=None, most_steps=None):
+    """Works until there is no more to do, or dies before a step that changes the disk."""
+
+    def die_in_time(event, arguments):
+        is_tally = event == "open" and arguments[1] == "a"
+        if (is_tally or event in ("os.rename", "os.remove", "os.rmdir")) and not next(steps):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with contextlib.closing(Spool(hospital.folder / "spool")) as spool:
+        if study is not None:
+            spool.store([str(study)], "image", dicom_bytes(radiograph(study)))
+        if most_steps is not None:
+            steps = itertools.count(most_steps, -1)
+            sys.addaudithook(die_in_time)
+        reporter = Reporter(spool, model, Author("tiny", "", ""), 4, 0)
+        sender = Sender(spool, "RATCHET", Archive("PACS", "127.0.0.1", hospital.archive_port), None)
+        while reporter.work() or sender.work():
+            pass
+
+
+def is_killed(*arguments):
+    if (child := os.fork()) == 0:
+        try:
+            work_off(*arguments)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return status != 0
+
+
+def test_a_kill_at_any_step_leads_to_the_same_objects(hospital, model):
+    archive = StoreScp(hospital)
+    for step in itertools.count():
+        if not is_killed(hospital, model, step, step):
+            break
+        work_off(hospital, model)
+    received = archive.received()
+    distinct = {(r.PatientID, is_report(r), dicom_bytes(r)) for r in received}
+    assert step > 10
+    assert len(received) > len(distinct), "some were sent twice"
+    assert sorted(result[:2] for result in distinct) == sorted(
+        itertools.product([f"Private{study}" for study in range(step + 1)], (False, True))
+    )
+    assert list((hospital.folder / "spool").glob("*/*")) == []
+
+
+def test_a_study_that_keeps_killing_the_node_is_set_aside(hospital, model):
+    for _ in range(MAX_ATTEMPTS):
+        assert is_killed(hospital, model, 1, 1)
+    work_off(hospital, model)
+    (note,) = (hospital.folder / "spool/failed").glob("*.txt")
+    assert f"died {MAX_ATTEMPTS} times" in note.read_text()
+
+
+def test_an_image_and_its_folder_are_synced_before_store_returns(tmp_path, monkeypatch):
+    synced = []
+    with contextlib.closing(Spool(tmp_path)) as spool:
+        monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_ino))
+        spool.store(["study"], "image", b"data")
+    (image,) = (tmp_path / "inbox").iterdir()
+    assert synced == [image.stat().st_ino, image.parent.stat().st_ino]
+
+
+def test_the_memory_of_images_is_bounded(hospital, model, monkeypatch):
+    monkeypatch.setattr(spool_module, "REMEMBERED_IMAGES", 2)
+    archive = StoreScp(hospital)
+    for study in (1, 2, 1, 3, 2, 1):
+        work_off(hospital, model, study)
+    assert [report.PatientID[-1] for report in archive.reports()] == list("1231")
+
+
+def test_a_spool_of_version_1_opens_and_a_later_one_is_refused(hospital, model):
+    spool, archive = hospital.folder / "spool", StoreScp(hospital)
+    (spool / "inbox").mkdir(parents=True)
+    (spool / "spool.json").write_text(json.dumps({"version": 1, "salt": "00"}))
+    (image,) = saved(hospital.folder / "in", radiograph(1))
+    shutil.copy(image, spool / "inbox" / f"{'a' * 24}-{'b' * 24}-{'c' * 24}.dcm")
+    work_off(hospital, model)
+    assert len(archive.reports()) == 1
+    (spool / "spool.json").write_text(json.dumps({"version": 2}))
+    with pytest.raises(ratchet_trt.RatchetError, match="has version 2"):
+        work_off(hospital, model)
