@@ -9,6 +9,7 @@ import safetensors.torch
 import tokenizers
 import torch
 
+import ratchet_trt
 from ratchet_trt import ModelError
 from ratchet_trt.convert import PUBLISHED, convert, random_checkpoint, read_checkpoint
 from ratchet_trt.convert.checkpoint import weight_shapes
@@ -163,6 +164,20 @@ def test_tokenizer_forms(state, tiny_checkpoint, tmp_path):
     for source in ("whole.json", "vocab.json", "merges.txt", "windows"):
         checkpoint = read_checkpoint(tmp_path / "weights.pt", tokenizer=tmp_path / source)
         assert checkpoint.tokenizer == tiny_checkpoint.tokenizer
+
+
+def test_a_whole_tokenizer_keeps_its_normalizer(state, tmp_path):
+    torch.save(state, tmp_path / "weights.pt")
+    parts = str(tmp_path / "vocab.json"), str(tmp_path / "merges.txt")
+    theirs = tokenizers.ByteLevelBPETokenizer(*parts, add_prefix_space=True, lowercase=True)
+    expected = theirs.encode("The Heart").ids
+    theirs.enable_padding(length=40)
+    theirs.save(str(tmp_path / "whole.json"))
+    convert(tmp_path / "weights.pt", tmp_path / "a.ratchet", tokenizer=tmp_path / "whole.json")
+    convert(tmp_path / "a.ratchet", tmp_path / "b.ratchet", precision="int8")
+    model = ratchet_trt.load(tmp_path / "b.ratchet", backend="cpu")
+    assert model.encode("The Heart") == expected
+    assert model.decode(expected) == " the heart"
 
 
 def test_a_wrong_or_missing_tokenizer(state, tmp_path):

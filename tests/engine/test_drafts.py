@@ -79,6 +79,8 @@ FORMS = {
     + f"{json.dumps({'report': 'Held out.', 'split': 'test'})}\n" * 3,
     "sections.jsonl": (json.dumps({"findings": REPORT[:32], "impression": REPORT[33:]}) + "\n") * 3,
     "reports.CSV": "\ufeffId;Report\n" + f'7;"{REPORT}"\n' * 3,
+    "titled.csv": "Our reports\n\nSplit,Text\n"
+    + f'Training,"INDICATION: Cough. FINDINGS: {REPORT}"\n' * 3,
     "reports.tsv": "text\tid\n" + f"{REPORT}\t7\n" * 3,
 }
 
@@ -102,11 +104,11 @@ def test_convert_makes_a_table_that_survives_converting(tiny, tiny_file, tmp_pat
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("none.csv", b"text,split\nClear.,training\n", "no reports.*'train'"),
-        ("bad.jsonl", b'{"text": "a"}\n[1]\n', "line 2 is not a JSON object"),
-        ("bad.csv", b"id,words\n1,a\n", "a field named report"),
-        ("latin.txt", b"caf\xe9 au lait", "not UTF-8"),
-        ("missing.txt", None, "cannot be read"),
+        ("none.csv", b"text,split\nClear.,val\n", "no reports.*'train'"),
+        ("bad.jsonl", b'{"text": "a"}\n7\n', "line 2: expected an object"),
+        ("bad.csv", b"id,words\n1,a\n", "a column for the report"),
+        ("latin.txt", b"caf\xe9 au lait", "not text in UTF-8"),
+        ("missing.txt", None, "No such file"),
     ],
 )
 def test_convert_refuses_bad_reports(tiny_file, tmp_path, name, content, cause):

@@ -70,6 +70,7 @@ def test_a_newer_version_is_named_before_any_other_fault(tiny_file, scratch):
         (lambda t, m: t["decoder.output"].put(7, np.nan), "'decoder.output' holds NaN"),
         (lambda t, m: m["tokenizer"]["tokens"].pop(), "tokenizer has 299 tokens.*has 300"),
         (lambda t, m: m["config"]["decoder"].update(layers=1), "no use for tensor 'decoder.1"),
+        (lambda t, m: m["config"]["tokens"].update(pad=1), "another token than the start"),
         (lambda t, m: m["config"]["decoder"].update(heads=0), r"decoder\.heads is 0"),
         (lambda t, m: m["config"]["encoder"]["steps"].pop(3), r"steps\[3\]\.in_channels is 16"),
         (lambda t, m: m["preprocessing"].update(resize="cubic"), "one of bilinear, nearest, area"),

@@ -111,7 +111,7 @@ Guard::Guard() {
   }
   recipe_ = file.config().preprocessing;
   network_ = std::make_unique<cpu::HostNetwork>(cpu::select_kernels(), file.config().networks[0],
-                                                file.weights().networks[0], Precision::kFp32);
+                                                file.weights().networks[0], file.config().precision);
 }
 
 int Guard::classify(const Image& image) const {

@@ -37,8 +37,8 @@ std::vector<Warning> warnings_of_views(std::span<const JudgedView> read) {
     for (const auto& [code, message] : verdict.warnings) {
       if (!has_frontal || code != guard::kWrongView) warnings.push_back({code, name + message});
     }
-    if (view.doubt && verdict.warnings.empty()) {
-      warnings.push_back({view.doubt->code, name + view.doubt->message});
+    if (const std::optional<Warning>& doubt = view.doubt; doubt && verdict.warnings.empty()) {
+      warnings.push_back({doubt->code, name + doubt->message});
     }
   }
   return warnings;

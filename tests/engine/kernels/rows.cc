@@ -68,7 +68,7 @@ TEST_CASE("add_and_normalize") {
     const DenseMatrix in = noise.matrix(3, count);  // the update, the scale and the shift
     std::vector<float> x = noise.values(count);
     std::vector<double> expected(count);
-    std::transform(x.begin(), x.end(), in.row(0), expected.begin(), std::plus<double>());
+    for (int i = 0; i < count; ++i) expected[i] = 1.0 * x[i] + in.row(0)[i];
     const double mean = std::reduce(expected.begin(), expected.end()) / count;
     double variance = 0;
     for (const double sum : expected) variance += (sum - mean) * (sum - mean) / count;
