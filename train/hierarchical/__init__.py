@@ -1,1 +1,1 @@
-"""Trains the hierarchical model, in the stages that docs/hierarchical.md describes."""
+"""Trains the hierarchical model, one part after another."""

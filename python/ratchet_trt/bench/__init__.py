@@ -52,7 +52,7 @@ def benchmark(
     """Times reports of exactly `tokens` tokens, by default as `convert` and `load` set them up.
 
     A study has by default two views for a hierarchical model, and all that a RATCHET reads.
-    docs/performance.md describes each figure.
+    docs/performance.md explains the method.
     """
     one_of("backend", backend, BACKENDS)
     one_of("precision", precision, PRECISIONS)
