@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..api.loading import load
 from ..api.model import Model
 from ..base.arguments import one_of
 from ..base.atomic import replacing
@@ -21,13 +20,10 @@ from ..errors import ImageError, RatchetError
 from ..report import DRAFT_NOTICE, Report
 from .extras import require_extra
 from .options import (
-    BackendOption,
-    DeviceOption,
-    EnginesOption,
+    Hardware,
     JsonOption,
     ModelOption,
-    PrecisionOption,
-    ThreadsOption,
+    with_hardware,
 )
 from .progress import Progress
 
@@ -39,7 +35,9 @@ _SECTIONS = {"findings": "findings", "both": "findings and impression"}
 _TOKENIZATION = "R2Gen's cleaning, which counts full stops; whole references"
 
 
+@with_hardware
 def evaluate(
+    hardware: Hardware,
     data: Annotated[
         Path, typer.Argument(help="A manifest, Open-i's XML, annotation.json or MIMIC-CXR tables.")
     ],
@@ -51,11 +49,6 @@ def evaluate(
     images: Annotated[
         Path | None, typer.Option(help="Where image paths start.", show_default="beside DATA")
     ] = None,
-    backend: BackendOption = "auto",
-    precision: PrecisionOption = "auto",
-    threads: ThreadsOption = None,
-    device: DeviceOption = 0,
-    engines: EnginesOption = None,
     max_tokens: Annotated[int, typer.Option(help="The longest report, in tokens.")] = 128,
     beam_size: Annotated[int, typer.Option(help="Search with this many beams.")] = 1,
     as_json: JsonOption = False,
@@ -86,14 +79,7 @@ def evaluate(
         fixed = evaluation.choose_fixed_report(collection, studies, with_impression)
 
         options = {"max_tokens": max_tokens, "beam_size": beam_size}
-        with load(
-            model,
-            backend=backend,
-            precision=precision,
-            device=device,
-            threads=threads,
-            engines=engines,
-        ) as loaded:
+        with hardware.load(model) as loaded:
             written = _write_reports(loaded, studies, options)
             records = list(_saving(written, output) if output else written)
         failed = {record["id"]: record["error"] for record in records if "error" in record}

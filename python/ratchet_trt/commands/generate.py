@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
-from ..api.loading import find_model, load
+from ..api.loading import find_model
 from ..base.program import reporting
 from ..base.terminal import complain
 from ..report import DRAFT_NOTICE
@@ -16,28 +16,22 @@ from .batch import Batch
 from .cluster import Cluster
 from .dicom_results import DicomResults
 from .options import (
-    BackendOption,
-    DeviceOption,
-    EnginesOption,
+    Hardware,
     JsonOption,
     ModelOption,
-    PrecisionOption,
-    ThreadsOption,
+    with_hardware,
 )
 from .results import ResultFolder, stamp
 from .studies import find_inputs, group_studies
 
 
+@with_hardware
 def generate(
+    hardware: Hardware,
     inputs: Annotated[
         list[Path], typer.Argument(readable=False, help="Images, or folders of them.")
     ],
     model: ModelOption = "starter",
-    backend: BackendOption = "auto",
-    precision: PrecisionOption = "auto",
-    threads: ThreadsOption = None,
-    device: DeviceOption = 0,
-    engines: EnginesOption = None,
     max_tokens: Annotated[int, typer.Option(help="The longest report, in tokens.")] = 128,
     min_tokens: Annotated[int, typer.Option(help="The shortest report, in tokens.")] = 0,
     beam_size: Annotated[int | None, typer.Option(help="Search with this many beams.")] = None,
@@ -83,17 +77,9 @@ def generate(
         "draft": False if no_draft else None,
     }
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    with (
-        reporting(),
-        load(
-            model,
-            backend=backend,
-            precision=precision,
-            device=device,
-            threads=1 if on_ray and threads is None else threads,
-            engines=engines,
-        ) as loaded,
-    ):
+    if on_ray and hardware.threads is None:
+        hardware.threads = 1
+    with reporting(), hardware.load(model) as loaded:
         loaded.generate_many([], **options)  # refuses a bad option before anything is written
         settings = [
             __version__,

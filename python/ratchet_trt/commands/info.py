@@ -9,22 +9,20 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__, _engine
-from ..api.loading import find_model, load
+from ..api.loading import find_model
 from ..base.program import reporting
 from ..base.terminal import say, say_table
-from .options import BackendOption, DeviceOption, EnginesOption, JsonOption, PrecisionOption
+from .options import Hardware, JsonOption, with_hardware
 from .verify import describe_cuda, describe_tensorrt
 
 
+@with_hardware
 def info(
+    hardware: Hardware,
     model: Annotated[
         str | None, typer.Argument(help="A .ratchet file.", show_default="the starter")
     ] = None,
     model_option: Annotated[str, typer.Option("--model", help="The same as MODEL.")] = "starter",
-    backend: BackendOption = "auto",
-    precision: PrecisionOption = "auto",
-    device: DeviceOption = 0,
-    engines: EnginesOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check a model file, and describe it, this machine, and the back end that it runs on."""
@@ -34,12 +32,12 @@ def info(
         path = find_model(model or model_option)
         metadata, lowered = read_header(path)
         config = json.loads(metadata["config"])
-        loaded = load(path, backend=backend, precision=precision, device=device, engines=engines)
+        loaded = hardware.load(path)
         facts: dict[str, Any] = {
             "version": __version__,
             "cpu_kernels": _engine.selected_kernels(),
-            "tensorrt": describe_tensorrt(device),
-            "cuda": describe_cuda(device),
+            "tensorrt": describe_tensorrt(hardware.device),
+            "cuda": describe_cuda(hardware.device),
             "backend": loaded.backend,
             "backend_precision": loaded.precision,
             "execution": loaded.execution,

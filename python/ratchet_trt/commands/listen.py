@@ -11,17 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..api.loading import find_model, load
+from ..api.loading import find_model
 from ..base.program import reporting
 from ..base.terminal import complain
 from .extras import require_extra
 from .options import (
-    BackendOption,
-    DeviceOption,
-    EnginesOption,
+    Hardware,
     ModelOption,
-    PrecisionOption,
-    ThreadsOption,
+    with_hardware,
 )
 
 if TYPE_CHECKING:
@@ -34,7 +31,9 @@ class Direction(enum.Enum):
     OUTGOING = "outgoing"
 
 
+@with_hardware
 def listen(
+    hardware: Hardware,
     model: ModelOption,
     port: Annotated[int, typer.Option(min=0, max=65535, help="To listen on. 0 takes a free one.")],
     spool: Annotated[
@@ -58,11 +57,6 @@ def listen(
         typer.Option(help="Where to use TLS.", show_default="both, with the files"),
     ] = None,
     max_tokens: Annotated[int, typer.Option(help="The longest report, in tokens.")] = 128,
-    backend: BackendOption = "auto",
-    precision: PrecisionOption = "auto",
-    threads: ThreadsOption = None,
-    device: DeviceOption = 0,
-    engines: EnginesOption = None,
 ) -> None:
     """Be a DICOM node: take in radiographs, and send their draft reports to an archive."""
     from ..services.node import peers
@@ -84,14 +78,7 @@ def listen(
         from ..services.node.spool import Spool
 
         stack.enter_context(until_stopped())
-        loaded = load(
-            model,
-            backend=backend,
-            precision=precision,
-            device=device,
-            threads=threads,
-            engines=engines,
-        )
+        loaded = hardware.load(model)
         stack.enter_context(loaded).generate_many([], max_tokens=max_tokens)  # checks the option
         author = Author.of(loaded, find_model(model))
         os.umask(0o077)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from ..api.loading import BACKENDS, PRECISIONS
+from ..api.loading import BACKENDS, PRECISIONS, load
+from ..api.model import Model
 
 ModelOption = Annotated[str, typer.Option(help="A .ratchet file or a bundled model.")]
 BackendOption = Annotated[str, typer.Option(metavar="|".join(BACKENDS), help="What to run on.")]
@@ -18,9 +23,6 @@ ThreadsOption = Annotated[
     int | None, typer.Option(help="CPU threads.", show_default="the usable cores, up to 8")
 ]
 DeviceOption = Annotated[int, typer.Option(help="The index of the GPU.")]
-EnginesOption = Annotated[
-    Path | None, typer.Option(help="A folder from `build`, in place of the engine cache.")
-]
 TokenizerOption = Annotated[
     Path | None, typer.Option(help="A tokenizer.json, a vocab.json, or their folder.")
 ]
@@ -28,3 +30,33 @@ HeadsOption = Annotated[
     int | None, typer.Option(min=1, help="Attention heads, where the files do not say.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@dataclass
+class Hardware:
+    """What a command runs its model on."""
+
+    backend: BackendOption = "auto"
+    precision: PrecisionOption = "auto"
+    threads: ThreadsOption = None
+    device: DeviceOption = 0
+    engines: Annotated[
+        Path | None, typer.Option(help="A folder from `build`, in place of the engine cache.")
+    ] = None
+
+    def load(self, model: str | Path) -> Model:
+        return load(model, **vars(self))
+
+
+def with_hardware(command: Callable[..., None]) -> Callable[..., None]:
+    """Turns a command's first parameter into the options of `Hardware`. Typer has no groups."""
+    shared = inspect.signature(Hardware, eval_str=True).parameters
+    _, *own = inspect.signature(command, eval_str=True).parameters.values()
+
+    def run(**given: Any) -> None:
+        command(Hardware(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+    functools.update_wrapper(run, command, ("__name__", "__doc__"))
+    vars(run).update(__signature__=inspect.Signature(parameters))
+    return run

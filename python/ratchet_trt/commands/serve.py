@@ -7,20 +7,19 @@ from typing import Annotated
 
 import typer
 
-from ..api.loading import find_model, load
+from ..api.loading import find_model
 from ..base.program import reporting
 from .extras import require_extra
 from .options import (
-    BackendOption,
-    DeviceOption,
-    EnginesOption,
+    Hardware,
     ModelOption,
-    PrecisionOption,
-    ThreadsOption,
+    with_hardware,
 )
 
 
+@with_hardware
 def serve(
+    hardware: Hardware,
     model: ModelOption = "starter",
     host: Annotated[
         str, typer.Option(help="The address to listen on. Any but loopback needs an API key.")
@@ -48,11 +47,6 @@ def serve(
     client_timeout: Annotated[
         int, typer.Option(min=1, help="The seconds within which an upload must arrive.")
     ] = 60,
-    backend: BackendOption = "auto",
-    precision: PrecisionOption = "auto",
-    threads: ThreadsOption = None,
-    device: DeviceOption = 0,
-    engines: EnginesOption = None,
 ) -> None:
     """Serve reports over HTTP: a page, an upload route and the KServe v2 protocol."""
     with reporting():
@@ -61,15 +55,5 @@ def serve(
 
         rules = Rules(api_key or None, max_upload_mb * 10**6, max_requests, client_timeout)
         tls = tls_context(tls_cert, tls_key)
-        with (
-            listen(host, port, rules) as listener,
-            load(
-                model,
-                backend=backend,
-                precision=precision,
-                device=device,
-                threads=threads,
-                engines=engines,
-            ) as loaded,
-        ):
+        with listen(host, port, rules) as listener, hardware.load(model) as loaded:
             run(loaded, find_model(model).stem, listener, rules, tls)

@@ -9,21 +9,17 @@ from typing import Annotated
 import typer
 
 from .. import __version__, _engine
-from ..api.loading import load
 from ..base.gpu import Device
 from ..base.program import reporting
 from ..base.terminal import say_table
 from ..errors import BackendError, RatchetError
-from .options import BackendOption, DeviceOption, EnginesOption, PrecisionOption, ThreadsOption
+from .options import Hardware, with_hardware
 
 
+@with_hardware
 def verify(
+    hardware: Hardware,
     model: Annotated[str, typer.Argument(help="A .ratchet file or a bundled model.")] = "starter",
-    backend: BackendOption = "auto",
-    precision: PrecisionOption = "auto",
-    threads: ThreadsOption = None,
-    device: DeviceOption = 0,
-    engines: EnginesOption = None,
 ) -> None:
     """Compare this device with the CPU reference, and print a verdict fit for a bug report."""
     from ..bench.machine import processor_name
@@ -33,19 +29,12 @@ def verify(
             ("ratchet-trt", f"{__version__}, Python {platform.python_version()}"),
             ("system", platform.platform()),
             ("cpu", f"{processor_name()}, {_engine.selected_kernels()} kernels"),
-            ("tensorrt", describe_tensorrt(device)),
-            ("cuda", describe_cuda(device)),
+            ("tensorrt", describe_tensorrt(hardware.device)),
+            ("cuda", describe_cuda(hardware.device)),
             ("model", Path(model).name),
         ]
         try:
-            loaded = load(
-                model,
-                backend=backend,
-                precision=precision,
-                device=device,
-                threads=threads,
-                engines=engines,
-            )
+            loaded = hardware.load(model)
             agreement = loaded.verify()
         except RatchetError as error:
             say_table([*rows, ("verdict", f"FAIL: {error}")])

@@ -53,17 +53,6 @@ Rows SelfAttention::operator()(const Rows& input) const {
   return output_(attended);
 }
 
-AddAndNormalize::AddAndNormalize(const Materials& materials, const ScaleShift& norm, float epsilon)
-    : kernels_(materials.kernels), norm_(cpu::copy_to(materials.arena, norm)), epsilon_(epsilon) {}
-
-Rows AddAndNormalize::operator()(Rows rows, const Rows& update) const {
-  for (int row = 0; row < rows.rows(); ++row) {
-    kernels_.add_and_normalize(rows.row(row), update.row(row), norm_.scale.data(),
-                               norm_.shift.data(), rows.columns(), epsilon_);
-  }
-  return rows;
-}
-
 Rows as_rows(std::span<const float> values, int columns) {
   Rows rows(static_cast<int>(values.size() / columns), columns);
   std::ranges::copy(values, rows.row(0));

@@ -42,43 +42,42 @@ class SelfAttention {
   Dense output_;
 };
 
-class AddAndNormalize {
- public:
-  AddAndNormalize(const Materials& materials, const ScaleShift& norm, float epsilon);
-  Rows operator()(Rows rows, const Rows& update) const;
-
- private:
-  const cpu::Kernels& kernels_;
-  ScaleShift norm_;
-  float epsilon_;
-};
-
-class AttentionSublayer {
- public:
-  AttentionSublayer(const Materials& materials, const SublayerWeights& weights,
-                    const DecoderConfig& sizes)
-      : attention_(materials, weights, sizes.heads),
-        add_(materials, weights.norm, sizes.layer_norm_epsilon) {}
-  Rows operator()(const Rows& rows) const { return add_(rows, attention_(rows)); }
-
- private:
-  SelfAttention attention_;
-  AddAndNormalize add_;
-};
-
 class FeedForward {
  public:
-  FeedForward(const Materials& materials, const SublayerWeights& weights,
-              const DecoderConfig& sizes)
-      : up_(materials, {weights.input}),
-        down_(materials, {weights.output}),
-        add_(materials, weights.norm, sizes.layer_norm_epsilon) {}
-  Rows operator()(const Rows& rows) const { return add_(rows, down_(up_(rows, kRelu))); }
+  FeedForward(const Materials& materials, const SublayerWeights& weights)
+      : up_(materials, {weights.input}), down_(materials, {weights.output}) {}
+  Rows operator()(const Rows& rows) const { return down_(up_(rows, kRelu)); }
 
  private:
   Dense up_;
   Dense down_;
-  AddAndNormalize add_;
+};
+
+// Adds what `Update` makes of the rows to them, and normalises the sums.
+template <typename Update>
+class Residual {
+ public:
+  Residual(const Materials& materials, const SublayerWeights& weights, const DecoderConfig& sizes,
+           auto... more)
+      : kernels_(materials.kernels),
+        update_(materials, weights, more...),
+        norm_(cpu::copy_to(materials.arena, weights.norm)),
+        epsilon_(sizes.layer_norm_epsilon) {}
+
+  Rows operator()(Rows rows) const {
+    const Rows update = update_(rows);
+    for (int row = 0; row < rows.rows(); ++row) {
+      kernels_.add_and_normalize(rows.row(row), update.row(row), norm_.scale.data(),
+                                 norm_.shift.data(), rows.columns(), epsilon_);
+    }
+    return rows;
+  }
+
+ private:
+  const cpu::Kernels& kernels_;
+  Update update_;
+  ScaleShift norm_;
+  float epsilon_;
 };
 
 Rows as_rows(std::span<const float> values, int columns);

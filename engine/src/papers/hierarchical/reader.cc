@@ -61,11 +61,11 @@ Reader::Reader(const Config& config, const Weights& weights, const Parts& parts,
       thresholds_(parts.tagger.thresholds.begin(), parts.tagger.thresholds.end()),
       top_tags_(parts.tagger.top),
       projection_(materials_, {parts.data_encoder.projection}),
-      among_cells_(materials_, parts.data_encoder.cells, config.decoder),
-      among_views_(materials_, parts.data_encoder.views, config.decoder),
+      among_cells_(materials_, parts.data_encoder.cells, config.decoder, config.decoder.heads),
+      among_views_(materials_, parts.data_encoder.views, config.decoder, config.decoder.heads),
       cell_ffn_(materials_, parts.data_encoder.ffn, config.decoder),
       tag_embedding_(Rows::rounded(parts.tag_encoder.embedding, materials_.precision)),
-      among_tags_(materials_, parts.tag_encoder.attention, config.decoder),
+      among_tags_(materials_, parts.tag_encoder.attention, config.decoder, config.decoder.heads),
       tag_ffn_(materials_, parts.tag_encoder.ffn, config.decoder) {}
 
 ChosenView Reader::frame(const Image& image) const {

@@ -50,14 +50,14 @@ class Reader final : public StudyReader {
 
   // The data encoder
   Dense projection_;
-  AttentionSublayer among_cells_;
-  AttentionSublayer among_views_;
-  FeedForward cell_ffn_;
+  Residual<SelfAttention> among_cells_;
+  Residual<SelfAttention> among_views_;
+  Residual<FeedForward> cell_ffn_;
 
   // The tag encoder
   Rows tag_embedding_;
-  AttentionSublayer among_tags_;
-  FeedForward tag_ffn_;
+  Residual<SelfAttention> among_tags_;
+  Residual<FeedForward> tag_ffn_;
 };
 
 }  // namespace ratchet::hierarchical
