@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,6 +56,7 @@ def with_hardware(command: Callable[..., None]) -> Callable[..., None]:
         command(Hardware(**{name: given.pop(name) for name in shared}), **given)
 
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
-    functools.update_wrapper(run, command, ("__name__", "__doc__"))
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
     vars(run).update(__signature__=inspect.Signature(parameters))
     return run
