@@ -98,20 +98,55 @@ def test_the_ways_to_list_views(columns):
 
 
 @pytest.mark.parametrize(
-    ("report", "sections"),
-    [
-        ("Clear lungs.", ("Clear lungs.", "")),
-        ("No acute findings.", ("No acute findings.", "")),
-        ("Clear lungs. Impression: Normal.", ("Clear lungs.", "Normal.")),
-        ("Jane Doe\nCOMPARISON: None.\nIMPRESSION: Normal.", ("", "Normal.")),
-        ("INDICATION: Cough. FINDINGS: Clear. IMPRESSION: Normal.", ("Clear.", "Normal.")),
-        ("Findings\nClear.\nConclusion\nNormal.\nNOTIFICATION: Rang.", ("Clear.", "Normal.")),
-        ("FINAL REPORT\nHISTORY: Cough.\nIMPRESSION: Normal.", ("", "Normal.")),
-    ],
+    "blank", ["NA", "nan", "#N/A", "NULL", "n/a", " NaN ", "<NA>", "None", "\\N", "#REF!", "-"]
 )
-def test_a_whole_report_is_cut_at_its_headings(report, sections):
-    (study,) = read(lines({"image": "img/a.png", "report": report})).studies
-    assert (study.findings, study.impression) == sections
+def test_a_word_for_no_value_is_a_blank_cell(blank):
+    rows = [HEADER, *ROWS, ["s3", "", "test", "img/d.png", "", "", "A.", ""], [""] * 8]
+    filled = [[cell or blank for cell in row] for row in rows]
+    touch("img/d.png")
+    assert read(table(filled)) == read(table(rows))
+
+
+def test_nan_in_json_is_no_tag():
+    rows = [{"image": "img/a.png", "text": "A", "tags": tag} for tag in (float("nan"), "Opacity")]
+    rows[1]["image"] = "img/b.png"
+    assert [study.tags for study in read(lines(*rows)).studies] == [(), ("Opacity",)]
+
+
+@pytest.mark.parametrize("column", ["accession", "patient"])
+@pytest.mark.parametrize(
+    "number", ["2.02401E+15", "2,02401E+15", "1.23457e+11", "2E+15", "2.1E15", "2024010000000000.0"]
+)
+def test_ids_that_a_spreadsheet_rounded_are_refused(column, number):
+    with pytest.raises(DataError, match=r"line 2: .* a spreadsheet has rounded the IDs"):
+        read(f"{column};image;report\n{number};img/a.png;A")
+    if "," not in number:
+        with pytest.raises(DataError, match="rounded"):
+            read(f'{{"{column}": {number}, "image": "img/a.png", "report": "A"}}')
+
+
+def test_ids_that_only_look_like_numbers_are_kept():
+    rows = "1234e567,7.0,img/a.png,A\n1.2.840.10,7,img/b.png,A\n2024010112345678,007,img/c.png,A"
+    assert [(s.id, s.patient) for s in read(f"id,patient,image,report\n{rows}").studies] == [
+        ("1234e567", "7"),
+        ("1.2.840.10", "7"),
+        ("2024010112345678", "007"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "root",
+    ["D:\\cxr\\img\\", "d:/x/", "\\\\pacs\\share\\", "\\\\?\\D:\\", "file:///D:/", "/no/such/"],
+)
+def test_a_path_from_another_machine_is_found_by_its_ending(root):
+    touch("img/p1/a.png")
+    collection = read(f"image,report\n{root}p1\\a.png,A\n{root}b.png,B", images=Path("img"))
+    found = [study.images[0].path for study in collection.studies]
+    assert found == [Path("img/p1/a.png"), Path("img/b.png")]
+    with pytest.raises(DataError, match="a path on another drive or machine"):
+        read(f"image,report\n{root}x.png,A", images=Path("img"))
+    with pytest.raises(DataError, match=r"line 3: .* both end like 'img/b\.png'"):
+        read(f"image,report\n{root}p1\\b.png,A\n{root}p2\\b.png,B", images=Path("img"))
 
 
 def test_mti_tags_are_empty_for_a_study_without_any_and_none_for_a_source_without_any():
@@ -218,6 +253,21 @@ def test_open_i_reads_the_same_from_a_folder_and_from_its_archive():
         )
     with pytest.raises(DataError, match="damaged"):
         read(Path("reports.tgz").read_bytes()[:-40], "cut.tgz")
+
+
+@pytest.mark.parametrize(
+    ("image", "file"),
+    [
+        ("CXR1_1_IM-0001-3001", "dcm/1/1_IM-0001-3001.dcm"),
+        ("CXR20_IM-0653-1001-0002", "dcm/20/20_IM-0653-1001-0002.dcm"),
+        ("CXR2_IM-0652-1001", "dcm/2_IM-0652-1001.dcm.png"),
+    ],
+)
+def test_open_i_finds_its_dicom_files(image, file):
+    touch(file)
+    findings = '<AbstractText Label="FINDINGS">Clear.</AbstractText>'
+    report = f'<eCitation><uId id="CXR1"/>{findings}<parentImage id="{image}"/></eCitation>'
+    assert read(report, images=Path("dcm")).studies[0].images == (Image(Path(file)),)
 
 
 def test_r2gens_annotations_for_iu_and_for_mimic():

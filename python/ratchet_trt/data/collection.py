@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
+from .image_files import ImageFiles
 from .records import Record
 from .sources import read_records
 from .study import Collection, DataError, Image, Split, Study
-
-_IMPLIED_SUFFIXES = ("", ".png", ".jpg", ".dcm")  # Open-i names an image without one
 
 
 def read_collection(source: Path, images: Path | None = None) -> Collection:
@@ -26,7 +24,7 @@ def read_collection(source: Path, images: Path | None = None) -> Collection:
     if images is not None and not os.path.isdir(images):
         raise DataError(f"{images} is not a folder of images")
     beside = source if source.is_dir() else source.parent
-    folders = [images] if images else [beside, beside / "images"]
+    files = ImageFiles([images] if images else [beside, beside / "images"])
     has_own_splits = any(record.split for record in records)
     has_tags = any(record.tags for record in records)
     has_mti = any(record.mti for record in records)
@@ -41,11 +39,11 @@ def read_collection(source: Path, images: Path | None = None) -> Collection:
         _keep_apart(f"patient {patient!r}", split, record.place, first_seen)
         found = []
         for name, view in record.images.items():
-            if path := _find(name, folders):
+            if path := files.find(name, record.place):
                 _keep_apart(f"image {os.path.realpath(path)!r}", split, record.place, first_seen)
                 found.append(Image(path, view))
             else:
-                missing.append(folders[0] / name)
+                missing.append(name)
         if found and (record.findings or record.impression):
             sections = record.findings, record.impression
             tags = record.tags if has_tags else None
@@ -55,10 +53,10 @@ def read_collection(source: Path, images: Path | None = None) -> Collection:
             left_out.append(record.id)
 
     if not studies:
-        hint = f". Missing images: {len(missing):,}, such as {str(missing[0])!r}" if missing else ""
-        advice = "; give their folder with --images" if missing else ""
-        raise DataError(f"{source}: no study has both a report and an image{hint}{advice}")
-    return Collection(tuple(studies), tuple(missing), tuple(left_out), has_own_splits)
+        hint = f". Missing images: {len(missing):,}, {files.advice(missing[0])}" if missing else ""
+        raise DataError(f"{source}: no study has both a report and an image{hint}")
+    paths = tuple(map(files.expected, missing))
+    return Collection(tuple(studies), paths, tuple(left_out), has_own_splits)
 
 
 def _join(records: Iterable[Record]) -> list[Record]:
@@ -90,15 +88,3 @@ def _keep_apart(what: str, split: Split, place: str, seen: dict[str, tuple[Split
             f"{place}: {what} is in {split} here and in {first_split} at {first_place}."
             " That would inflate the scores; keep each patient in one split"
         )
-
-
-def _find(name: str, folders: list[Path]) -> Path | None:
-    # macOS and Windows spell an accented letter differently.
-    spellings = dict.fromkeys([name, *(unicodedata.normalize(f, name) for f in ("NFC", "NFD"))])
-    paths = (
-        folder / (spelling + suffix)
-        for suffix in _IMPLIED_SUFFIXES
-        for spelling in spellings
-        for folder in folders
-    )
-    return next(filter(os.path.isfile, paths), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tarfile
 import zlib
 from pathlib import Path
@@ -10,6 +11,14 @@ from xml.etree import ElementTree
 
 from .records import Rows
 from .study import DataError
+
+_IMAGE_ID = re.compile(r"CXR(\d+)_(?:\d+_)?(IM-[\d-]+)")
+
+
+def dicom_names(image_id: str) -> list[str]:
+    """Where NLMCXR_dcm.tgz has an image, and its name without that folder."""
+    match = _IMAGE_ID.fullmatch(image_id)
+    return [match.expand(name) for name in (r"\1/\1_\2.dcm", r"\1_\2.dcm")] if match else []
 
 
 def archive_rows(file: Path) -> Rows:

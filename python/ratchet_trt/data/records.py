@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from .cells import as_identifier, as_list, as_text
+from .sections import sections
 from .study import DataError, Split, View, split_named
 
 Rows = Iterator[tuple[str, Any]]  # each with its place
@@ -28,13 +29,6 @@ _MTI = ("mti", "mtitags")
 _ONE_OF_SEVERAL_IMAGES = re.compile(r"frontal|lateral|image\d+")
 
 _VIEW_SPELLINGS: dict[View, str] = {"frontal": r"front|pa\b|ap\b", "lateral": r"lat|ll\b|rl\b"}
-_HEADING = re.compile(
-    r"\b(findings?|impressions?|conclusions?|indications?|(?:clinical )?history|comparisons?"
-    r"|technique|examination|recommendations?(?:\(s\))?|notification)\s*:"
-    r"|^[ \t]*(findings?|impressions?|conclusions?)[ \t]*$",
-    re.IGNORECASE | re.MULTILINE,
-)
-_ENDINGS = ("impression", "conclusion")
 _MIMIC_PATH = re.compile(r"\bp(?P<patient>\d{8})/s(?P<study>\d{8})/")
 
 
@@ -70,10 +64,12 @@ def read_record(row: Mapping[str, Any], place: str, defaults: Mapping[str, str])
         first_image = next(iter(images), "")
         from_path = match.groupdict() if (match := _MIMIC_PATH.search(first_image)) else {}
         findings, impression = sections(_text(fields, _REPORT))
+        study = as_identifier(_text(fields, _STUDY), "study")
+        patient = as_identifier(_text(fields, _PATIENT), "patient")
         return Record(
             place=place,
-            id=_text(fields, _STUDY) or from_path.get("study") or first_image or place,
-            patient=_text(fields, _PATIENT) or from_path.get("patient", ""),
+            id=study or from_path.get("study") or first_image or place,
+            patient=patient or from_path.get("patient", ""),
             split=_split(_text(fields, _SPLIT)),
             findings=_text(fields, _FINDINGS) or findings,
             impression=_text(fields, _IMPRESSION) or impression,
@@ -99,53 +95,32 @@ def _value(fields: Mapping[str, Any], names: tuple[str, ...]) -> Any:
 
 
 def _text(fields: Mapping[str, Any], names: tuple[str, ...]) -> str:
-    given = (_as_text(fields[name], name) for name in names if fields.get(name) is not None)
-    return next(filter(None, given), "")
-
-
-def _as_text(value: Any, what: str) -> str:
-    if value != value:  # pandas writes NaN for an empty cell
-        return ""
-    if not isinstance(value, str | int | float):
-        raise ValueError(f"expected text for {what}, found a {type(value).__name__}")
-    return str(value).replace("\0", "").replace("\N{NO-BREAK SPACE}", " ").strip()
-
-
-def _list(value: Any) -> list[Any]:
-    """A list, or a cell that holds one: ["a", "b"], or a; b, or a | b, or one item a line."""
-    if isinstance(value, str) and re.match(r"""\s*\[\s*["'{\]]""", value):
-        try:
-            value = json.loads(value)
-        except (RecursionError, ValueError):
-            raise ValueError('a list is damaged; write it as ["a", "b"] or as a; b') from None
-    if isinstance(value, str):
-        return [item for item in re.split(r"[;|\n]", value) if item.strip()]
-    if value is None:
-        return []
-    return value if isinstance(value, list) else [value]
+    return next(filter(None, (as_text(fields.get(name), name) for name in names)), "")
 
 
 def _tags(fields: Mapping[str, Any], names: tuple[str, ...]) -> tuple[str, ...] | None:
     tags = _value(fields, names)
-    return None if tags is None else tuple(_as_text(tag, "a tag") for tag in _list(tags))
+    if tags is None:
+        return None
+    return tuple(filter(None, (as_text(tag, "a tag") for tag in as_list(tags))))
 
 
 def _images(fields: Mapping[str, Any]) -> Iterator[tuple[str, View | None]]:
     if _text(fields, ("flagged",)).casefold() in ("true", "yes", "1"):
         return
-    items, views = _list(_value(fields, _IMAGE)), _list(_value(fields, _VIEW))
+    items, views = as_list(_value(fields, _IMAGE)), as_list(_value(fields, _VIEW))
     if len(views) != len(items):  # such as "PA and lateral", which describes the study
         views = [None] * len(items)
     for key, value in fields.items():
         if _ONE_OF_SEVERAL_IMAGES.fullmatch(key):
-            items, views = items + _list(value), views + [key] * len(_list(value))
+            items, views = items + as_list(value), views + [key] * len(as_list(value))
     for item, view in zip(items, views, strict=True):
         if isinstance(item, dict):
             inner = _by_key(item)
             if _value(inner, _IMAGE) is None:
                 raise ValueError('an image has no "file" or "path"')
             yield from _images(inner)
-        elif name := _as_text(item, "an image"):
+        elif name := as_text(item, "an image"):
             yield name.replace("\\", "/"), _view(str(view))
 
 
@@ -161,20 +136,3 @@ def _split(name: str) -> Split | None:
     if name and split is None:
         raise ValueError(f"the split must be train, val or test, not {name[:40]!r}")
     return split
-
-
-def sections(report: str) -> tuple[str, str]:
-    """The findings and the impression. Text just before the impression is the findings too."""
-    opening, *rest = _HEADING.split(report)
-    findings, impression = [], []
-    for with_colon, alone, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-        heading = _key(with_colon or alone)
-        if heading.startswith("finding"):
-            findings.append(text.strip())
-        elif heading.startswith(_ENDINGS):
-            impression.append(text.strip())
-    # Before a history or a comparison stands a header, which may name the patient.
-    opens_with_header = rest and not _key(rest[0] or rest[1]).startswith(_ENDINGS)
-    if not findings and not opens_with_header and _key(opening) != "finalreport":  # MIMIC-CXR's
-        findings = [opening.strip()]
-    return " ".join(findings), " ".join(impression)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .records import sections
+from .sections import sections
 from .sources import naming_unreadable, read_records, text_of
 
 _TABLES = (".jsonl", ".csv", ".tsv")

@@ -19,6 +19,7 @@ from .tables import table_rows
 
 _MANIFEST_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 _MIMIC_FILE = re.compile(r"MIMIC_AP_PA_(train|validate|test)\.csv")
+_parse_json = functools.partial(json.loads, parse_float=str)  # so that an ID of 2.1E+15 shows
 
 
 def read_records(source: Path, needs_image: bool = True) -> Iterator[Record]:
@@ -87,14 +88,14 @@ def _json_values(text: str, file: Path) -> list[tuple[int, Any]]:
     line = 0
     try:
         try:
-            return [(1, json.loads(text))]
+            return [(1, _parse_json(text))]
         except json.JSONDecodeError as error:
             if error.msg != "Extra data":
                 raise
         values = []
         for line, content in enumerate(text.split("\n"), 1):
             if content.strip():
-                values.append((line, json.loads(content)))
+                values.append((line, _parse_json(content)))
         return values
     except json.JSONDecodeError as error:
         at = line or error.lineno

@@ -7,6 +7,7 @@ import io
 import itertools
 from pathlib import Path
 
+from .cells import as_text
 from .records import Lacks, Rows
 from .study import DataError
 
@@ -24,13 +25,13 @@ def table_rows(text: str, file: Path, lacks: Lacks) -> Rows:
     place = f"{file}, line {header_line + 1}"
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells = list(map(as_text, row))
             if any(cells[len(header) :]):
                 raise DataError(
                     f"{place}: {len(cells)} cells under {len(header)} columns;"
                     f" put text that holds {delimiter!r} in double quotes"
                 )
-            if any(cells) and cells != header:
+            if any(cells) and [cell.strip() for cell in row] != header:
                 yield place, dict(itertools.zip_longest(header, cells, fillvalue=""))
             place = f"{file}, line {header_line + reader.line_num + 1}"
     except csv.Error as error:
