@@ -18,6 +18,7 @@ from ratchet_trt.data import Collection, Study
 from ratchet_trt.scoring import captions
 from ratchet_trt.scoring.abnormality import auroc, true_abnormality
 from ratchet_trt.scoring.evaluation import FixedReport, choose_fixed_report, evaluate
+from ratchet_trt.scoring.table import observation_table, score_table
 from ratchet_trt.scoring.words import r2gen_clean
 from ratchet_trt.train.scores import quick_scores
 from support import unavailable
@@ -153,8 +154,17 @@ def test_no_study_keeps_its_report_in_a_shuffle_and_the_result_repeats():
 
 
 def test_the_studies_of_a_patient_are_resampled_together():
-    bleu = scored(studies_of(REPORTS, patient="one"), [NORMAL] * 5).scores["BLEU-4"].model
+    twins = studies_of(REPORTS, patient="one") + studies_of(REPORTS, patient="other")
+    bleu = scored(twins, [NORMAL] * 10).scores["BLEU-4"].model
     assert (bleu.low, bleu.high) == pytest.approx((bleu.value, bleu.value))
+
+
+def test_one_patient_gives_no_interval():
+    studies = studies_of(REPORTS, patient="one")
+    result = evaluate(studies, [(text, "") for text in REPORTS], FIXED, False, [0, 1, 1, 1, 1])
+    assert dataclasses.astuple(result.scores["abnormality AUROC"].model) == (1, None, None)
+    assert "one patient" in result.scores_left_out["every interval"]
+    assert "[" not in score_table(result) + observation_table(result)
 
 
 def test_the_fixed_report_is_the_best_outside_the_scored_split():

@@ -43,6 +43,27 @@ HEART, EFFUSION, AIR = "Cardiomegaly", "Pleural Effusion", "Pneumothorax"
         ("If there is concern for fracture, obtain a rib series.", {}),
         ("Pleural thickening by a rib fracture.", {"Pleural Other": YES, "Fracture": YES}),
         ("The chest tube has been removed.", {"Support Devices": NO}),
+        ("Cardiomegaly - no effusion.", {HEART: YES, EFFUSION: NO}),
+        ("Cardiomegaly: no effusion.", {HEART: YES, EFFUSION: NO}),
+        ("Effusion: no change.", {EFFUSION: YES}),
+        ("Effusion: There is no effusion.", {EFFUSION: NO}),
+        ("Effusion/pneumothorax: Negative.", {EFFUSION: NO, AIR: NO}),
+        ("Edema, effusion, or pneumothorax: none.", {"Edema": NO, EFFUSION: NO, AIR: NO}),
+        ("Pneumothorax: no, effusion: yes", {AIR: NO, EFFUSION: YES}),
+        ("Effusion: small, pneumothorax: no", {AIR: NO, EFFUSION: YES}),
+        ("PLEURA: NO EFFUSION\nHEART: ENLARGED", {EFFUSION: NO, HEART: YES}),
+        ("Heart enlarged: No.", {HEART: NO}),
+        ("Heart - not enlarged.", {HEART: NO}),
+        ("Pneumonia: cannot be ruled out.", {"Pneumonia": MAYBE}),
+        ("Pneumothorax: none significant.", {AIR: NO}),
+        ("An effusion, not seen on the prior study.", {EFFUSION: YES}),
+        ("Gram-negative pneumonia.", {"Pneumonia": YES}),
+        ("No evidence of: 1) effusion 2) pneumothorax", {EFFUSION: NO, AIR: NO}),
+        ("No effusion (image 2) or pneumothorax.", {EFFUSION: NO, AIR: NO}),
+        ("No pneumothorax after chest tube removal.", {AIR: NO, "Support Devices": NO}),
+        ("No pneumothorax since removal of the tube.", {AIR: NO, "Support Devices": NO}),
+        ("No pneumothorax after drainage of the effusion.", {AIR: NO, EFFUSION: YES}),
+        ("No tubes, stents or catheters in place.", {"Support Devices": NO}),
     ],
 )
 def test_reading(text, expected):
@@ -50,6 +71,58 @@ def test_reading(text, expected):
     is_normal = mentions.pop("No Finding", None) is YES
     assert mentions == expected
     assert is_normal == (set(expected.values()) <= {NO})
+
+
+@pytest.mark.parametrize(
+    "separator", [": ", ":", " - ", "-", " \u2013 ", "\u2014", " = ", "? ", ":\n"]
+)
+def test_a_form_denies_its_label(separator):
+    for answer in "Not seen", "Negative", "none", "NO", "Absent", "None identified", "nil":
+        mentions = read_observations(f"Pneumothorax{separator}{answer}. Effusion{separator}yes.")
+        assert mentions == {AIR: NO, EFFUSION: YES}, answer
+
+
+@pytest.mark.parametrize(
+    "markers",
+    ["1) 2)", "(1) (2)", "1. 2.", "a) b)", "(i) (ii)", "[1] [2]", "#1 #2", "• •", "- -", "* *"],
+)
+def test_a_denial_ends_with_its_item(markers):
+    first, second = markers.split()
+    for gap in " ", "\n", ", ":
+        text = f"{first} No pneumothorax{gap}{second} small left effusion"
+        assert read_observations(text) == {AIR: NO, EFFUSION: YES}, text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "No pneumothorax following chest tube placement.",
+        "No pneumothorax after insertion of a central line.",
+        "No pneumothorax status post pacemaker.",
+        "No pneumothorax s/p PICC.",
+        "No pneumothorax post-catheter placement.",
+        "No pneumothorax with the chest tube in place.",
+        "No pneumothorax, right chest tube in place.",
+        "The pneumothorax has resolved since chest tube placement.",
+    ],
+)
+def test_a_denial_does_not_reach_the_circumstance(text):
+    assert read_observations(text) == {AIR: NO, "Support Devices": YES, "No Finding": YES}
+
+
+@pytest.mark.parametrize("apostrophe", ["'", "\u2019", "\u02bc", ""])
+def test_contractions(apostrophe):
+    for text, expected in {
+        "Can't exclude effusion.": MAYBE,
+        "EFFUSION CAN'T BE RULED OUT.": MAYBE,
+        "Effusion couldn't be excluded.": MAYBE,
+        "There isn't any effusion.": NO,
+        "I don't see an effusion.": NO,
+        "Effusions aren't seen.": NO,
+        "The effusion hasn't changed.": YES,
+        "The effusion hasn't resolved.": YES,
+    }.items():
+        assert read_observations(text.replace("'", apostrophe))[EFFUSION] is expected, text
 
 
 def test_no_finding_allows_a_device_and_needs_some_text():

@@ -112,6 +112,8 @@ def evaluate(
     controls = _Controls(studies)
 
     scores, left_out = _text_scores(controls, texts, true_texts)
+    if not controls.bootstrap.resamples:
+        left_out["every interval"] = "the studies are all of one patient"
     said, true = read_reports(reports), true_observations(studies)
     totals = controls.totals(
         lambda orders: [tallies.observation_tally(said[order], true) for order in orders], SHUFFLES

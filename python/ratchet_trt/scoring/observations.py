@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import lru_cache
 
+from . import negation
+from .words import any_of
+
 
 class Mention(Enum):
     """In order of precedence, where a report mentions an observation more than once."""
@@ -18,10 +21,6 @@ class Mention(Enum):
     @property
     def asserted(self) -> bool:
         return self is not Mention.NEGATIVE
-
-
-def _any_of(alternatives: str) -> re.Pattern[str]:
-    return re.compile(rf"\b(?:{alternatives})\b")
 
 
 NO_FINDING, SUPPORT_DEVICES = "No Finding", "Support Devices"
@@ -76,7 +75,7 @@ _VOCABULARY = {
 }
 OBSERVATIONS = (NO_FINDING, *_VOCABULARY)
 
-_NAMES = {name: _any_of(words) for name, (words, _) in _VOCABULARY.items()}
+_NAMES = {name: any_of(words) for name, (words, _) in _VOCABULARY.items()}
 _TAGS = {
     name: re.compile(rf"(?:^|,)\s*(?:{name}|{tags})", re.IGNORECASE)
     for name, (_, tags) in _VOCABULARY.items()
@@ -84,11 +83,11 @@ _TAGS = {
 
 # These two are mostly told by the size of an organ: "the heart is mildly enlarged".
 _ORGANS = {
-    "Cardiomegaly": _any_of(
+    "Cardiomegaly": any_of(
         r"heart(?! failure| border)|cardiac (?:silhouette|size|shadow|contour)s?"
         r"|cardiac(?= and mediastinal)"
     ),
-    "Enlarged Cardiomediastinum": _any_of(
+    "Enlarged Cardiomediastinum": any_of(
         r"(?:cardio ?)?mediastin(?:um|al (?:silhouette|contour|width|shadow)s?)"
     ),
 }
@@ -100,44 +99,7 @@ _SIZE = re.compile(
     r"\b(?:(?P<large>enlarged|enlargement|(?:large|widened|wide|prominent|increased)(?! \w+al\b)"
     r"|borderline(?! normal))|normal(?! (?:or|to) )|unremarkable)\b"
 )
-_ANOTHER_SUBJECT = _any_of(r"with|aorta|lungs?|arter\w+|hil(?:a|um)|there|lymph")
-
-# A line break ends a sentence only before a blank line, a bullet or a capitalised word.
-_SENTENCE_END = re.compile(r"\.(?!\d)|[;!]|\n(?=[ \t]*(?:[\n*•-]|[A-Z][a-z]))")
-# Neither a negation nor a doubt reaches across these.
-_CLAUSE_BREAK = re.compile(
-    r"\b(?:but|however|although|though|except|(?:apart|aside) from|other than|otherwise"
-    r"|(?=there (?:is|are|has)\b))\b"
-    r"|,(?= (?:with|and the|the|mild|moderate|stable|unchanged|persistent)\b)"
-    r"|,(?= (?:small|large|minimal|trace) (?:left|right|bilateral)\b)"
-)
-# Advice, which says nothing of the image.
-_HYPOTHETICAL = re.compile(r"\b(?:if (?!any\b)|\w+ may not be\b)[^,]*")
-# These only look like negations.
-_STILL_THERE = _any_of(
-    r"(?:no|not|without)(?: \w+){0,2} (?:changed?|increased?|decreased?|worsening|improvement)"
-    r"(?= in| of| since| from|$|,)"
-    r"|(?:partial|incomplete|near|almost|not)\w*(?: complete\w*)? resol\w+"
-)
-_DENIED_BEFORE = _any_of(
-    r"no|not|nor|neither|without|negative for|resolved"
-    r"|(?:free|clear|clearing|absence|resolution|removal) of"
-)
-_DENIED_AFTER = re.compile(
-    r"(?: (?!and\b|with\b|which\b)\w+){0,4}? (?:(?:not|no longer)(?: \w+ly| well)?"
-    r" (?:seen|identified|present|visible|visualized|evident|appreciated|demonstrated)"
-    r"|resolved|cleared|removed|absent|ruled out)\b"
-    r"|(?: is| are)? excluded\b|: ?(?:none|no|absent)\b"
-)
-_CANNOT_EXCLUDE = _any_of(r"(?:cannot|can not|not|difficult to)(?: \w+){0,2} (?:exclude|rule)d?")
-_DOUBT_BEFORE = _any_of(
-    r"may|might|could|possibl[ey]|probabl[ey]|likely|question\w*|suspect\w*|suspicio\w+|suggest\w*"
-    r"|concern\w*|versus|vs|differential|equivocal|borderline|favou?r\w*|presum\w+|doubtful"
-)
-_DOUBT_AFTER = re.compile(
-    r"(?: \w+){0,3}? (?:versus|vs|doubtful|(?:is|are) (?:\w+ )?(?:possible|suspected|likely)"
-    r"|may be present)\b| ?\?"
-)
+_ANOTHER_SUBJECT = any_of(r"with|aorta|lungs?|arter\w+|hil(?:a|um)|there|lymph")
 
 
 def read_observations(text: str) -> dict[str, Mention]:
@@ -145,7 +107,7 @@ def read_observations(text: str) -> dict[str, Mention]:
 
     "No Finding" is positive where there is text and it asserts nothing but support devices.
     """
-    found = [pair for sentence in _SENTENCE_END.split(text) for pair in _read(sentence)]
+    found = [pair for sentence in negation.sentences(text) for pair in _read(sentence)]
     mentions = {
         name: min((mention for other, mention in found if other == name), key=list(Mention).index)
         for name, _ in found
@@ -169,16 +131,16 @@ def tagged_observations(tags: Iterable[str]) -> set[str]:
 
 @lru_cache(maxsize=1 << 16)  # radiologists repeat their sentences
 def _read(sentence: str) -> tuple[tuple[str, Mention], ...]:
-    sentence = " ".join(sentence.lower().replace("-", " ").split())
-    sentence = _STILL_THERE.sub("stable", _CANNOT_EXCLUDE.sub("doubtful", sentence))
-    clauses = _CLAUSE_BREAK.split(_HYPOTHETICAL.sub("", sentence))
-    return tuple(pair for clause in clauses for pair in _read_clause(clause))
+    return tuple(pair for clause in negation.clauses(sentence) for pair in _read_clause(clause))
 
 
 def _read_clause(clause: str) -> Iterator[tuple[str, Mention]]:
     for name, pattern in _NAMES.items():
         for match in pattern.finditer(clause):
-            yield name, _in_context(clause[: match.start()], clause[match.end() :])
+            before, after = clause[: match.start()], clause[match.end() :]
+            if pattern.search(after.partition(":")[2]):  # a label, as in "Effusion: no effusion"
+                continue
+            yield name, _in_context(before, after, is_device=name == SUPPORT_DEVICES)
     for name, pattern in _ORGANS.items():
         for match in pattern.finditer(clause):
             if mention := _size(clause[: match.start()], clause[match.end() :]):
@@ -194,12 +156,14 @@ def _size(before: str, after: str) -> Mention | None:
     size = _SIZE.search(_ANOTHER_SUBJECT.split(after)[0])
     if size is None:
         return None
-    return _in_context(after[: size.end()], "") if size["large"] else Mention.NEGATIVE
-
-
-def _in_context(before: str, after: str) -> Mention:
-    if _DENIED_BEFORE.search(before) or _DENIED_AFTER.match(after):
+    if not size["large"]:
         return Mention.NEGATIVE
-    if _DOUBT_BEFORE.search(before) or _DOUBT_AFTER.match(after):
-        return Mention.UNCERTAIN
-    return Mention.POSITIVE
+    rest = after[size.end() :]
+    return _in_context(after[: size.end()], rest if rest.startswith(":") else "")
+
+
+def _in_context(before: str, after: str, is_device: bool = False) -> Mention:
+    before = negation.in_reach(before, is_device)
+    if negation.is_denied(before, after):
+        return Mention.NEGATIVE
+    return Mention.UNCERTAIN if negation.is_doubted(before, after) else Mention.POSITIVE

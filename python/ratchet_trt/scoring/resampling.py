@@ -18,15 +18,17 @@ _SEED = 0
 
 @dataclass(frozen=True)
 class Estimate:
-    """A score and its 95% interval."""
+    """A score and its 95% interval, which one patient cannot give."""
 
     value: float
-    low: float
-    high: float
+    low: float | None = None
+    high: float | None = None
 
     @classmethod
     def of(cls, scores: Array) -> Estimate:
         """From the score of the studies as they are, followed by that of each resample."""
+        if len(scores) == 1:
+            return cls(float(scores[0]))
         low, high = np.nanpercentile(scores[1:], [2.5, 97.5])  # a resample may have no AUROC
         return cls(float(scores[0]), float(low), float(high))
 
@@ -51,7 +53,8 @@ class Bootstrap:
     def __init__(self, patients: Sequence[str]) -> None:
         names, patient_of = np.unique(patients, return_inverse=True)
         chances = np.full(len(names), 1 / len(names))
-        draws = np.random.default_rng(_SEED).multinomial(len(names), chances, RESAMPLES)
+        self.resamples = RESAMPLES if len(names) > 1 else 0  # those of one patient are all alike
+        draws = np.random.default_rng(_SEED).multinomial(len(names), chances, self.resamples)
         self.weights = np.vstack([np.ones(len(names)), draws])[:, patient_of]  # [resample, study]
 
     def totals(self, tally: Array) -> Array:

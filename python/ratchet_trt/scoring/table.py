@@ -39,4 +39,6 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _with_interval(estimate: Estimate, sign: str = "") -> str:
+    if estimate.low is None:
+        return f"{estimate.value:{sign}.3f}"
     return f"{estimate.value:{sign}.3f} [{estimate.low:{sign}.3f}, {estimate.high:{sign}.3f}]"

@@ -1,4 +1,4 @@
-"""Turns a report into the words that the text scores count."""
+"""The words of a report, as the text scores count them and as rules match them."""
 
 from __future__ import annotations
 
@@ -14,3 +14,7 @@ def r2gen_clean(report: str) -> str:
     text = _LIST_NUMBER.sub(lambda number: ". " if number[1] else "", text)
     sentences = (_PUNCTUATION.sub("", sentence) for sentence in text.lower().split(". "))
     return " ".join(f"{' . '.join(sentences)} .".split()) if text else ""
+
+
+def any_of(alternatives: str) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{alternatives})\b")
