@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
+from ..base.git_lfs import refuse_pointer
 from ..base.text_files import NOT_UNICODE, decode
 from ..errors import ModelError
 
 File = Path | zipfile.Path
 
+ZIP_MAGICS = (b"PK\3\4", b"PK\5\6")  # the latter if it is empty
 _HIDDEN = (".", "__MACOSX")
 _MAX_DEPTH = 5
 _LEVELS_TO_CHECKOUT = 3  # checkpoints/train0, checkpoints, and the checkout itself
@@ -47,7 +49,13 @@ def open_zip(stream: IO[bytes]) -> zipfile.ZipFile:
 
 
 def open_binary(file: File) -> IO[bytes]:
+    refuse_pointer(file)
     return file.open("rb")
+
+
+def start_of(file: File, size: int = 32) -> bytes:
+    with open_binary(file) as stream:
+        return stream.read(size)
 
 
 def read_bytes(file: File) -> bytes:

@@ -1,42 +1,37 @@
 """Reads a pickle as plain data, in time and memory that are proportional to its length.
 
-Python's own reader cannot: a few bytes make it allocate gigabytes, hash for ever or overflow the
-stack. Here a dict's keys become strings, a set becomes a sequence, and nothing else is hashed.
+Python's own reader cannot: it runs what the pickle names, and a few bytes make it allocate
+gigabytes, hash for ever or overflow the stack. Here a class or function is only its dotted name,
+a dict's keys become strings, a set becomes a sequence, and nothing else is hashed.
 """
 
 from __future__ import annotations
 
 import pickletools
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import IO, Any
 
-_LITERALS = (
-    pickletools.pyint,
-    pickletools.pyinteger_or_bool,
-    pickletools.pyfloat,
-    pickletools.pyunicode,
-    pickletools.pybytes,
-    pickletools.pybytes_or_str,
-)
-_MAX_ARGUMENTS = 16
+_LITERALS = ("int", "int_or_bool", "float", "str", "bytes", "bytearray", "bytes_or_str")
+_MAX_NAME = 128
 
 
 @dataclass(repr=False, eq=False)
-class Instance:
-    """Stands in for an object of some class: it holds the attributes and does nothing."""
+class Call:
+    """Stands in for an object: what would have made it, and what it would have been given."""
 
+    name: str
+    arguments: Any
     state: Any = None
+    items: dict[str, Any] = field(default_factory=dict)  # of a subclass of dict
 
 
-def load(
-    data: bytes, find_class: Callable[[str, str], Any], persistent_load: Callable[[Any], Any]
-) -> Any:
-    """The arguments are as in pickle.Unpickler. Damage raises one of Python's own errors."""
+def load(stream: IO[bytes], persistent_load: Callable[[Any], Any]) -> Any:
+    """Reads the stream's next pickle. Damage raises one of Python's own errors."""
     stack: list[Any] = []
     below_marks: list[list[Any]] = []
     memo: dict[str, Any] = {}
-    for opcode, argument, _ in pickletools.genops(data):
+    for opcode, argument, _ in pickletools.genops(stream):
         if opcode.name == "MARK":
             below_marks.append(stack)
             stack = []
@@ -60,14 +55,13 @@ def load(
                 stack.append(value)
             case "GET" | "BINGET" | "LONG_BINGET", _:
                 stack.append(memo[str(argument)])
-            case "GLOBAL", _:
-                module, _, name = str(argument).partition(" ")
-                stack.append(find_class(module, name))
+            case "GLOBAL" | "EXT1" | "EXT2" | "EXT4", _:
+                stack.append(str(argument).replace(" ", "."))
             case "STACK_GLOBAL", [str(module), str(name)]:
-                stack.append(find_class(module, name))
+                stack.append(f"{module[:_MAX_NAME]}.{name[:_MAX_NAME]}")
             case "BINPERSID", [identity]:
                 stack.append(persistent_load(identity))
-            case _ if argument is not None and opcode.stack_after[0] in _LITERALS:
+            case _ if argument is not None and opcode.stack_after[0].name in _LITERALS:
                 stack.append(argument)
             case _:
                 stack.append(_built(opcode.name, taken))
@@ -80,22 +74,37 @@ def _built(opcode: str, taken: list[Any]) -> Any:
             return None if opcode == "NONE" else opcode == "NEWTRUE"
         case "EMPTY_TUPLE" | "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3" | "FROZENSET", _:
             return tuple(taken)
-        case "EMPTY_LIST" | "EMPTY_SET", _:
-            return []
-        case "EMPTY_DICT", _:
-            return {}
+        case "EMPTY_LIST" | "EMPTY_SET" | "LIST", _:
+            return taken
+        case "EMPTY_DICT" | "DICT", _:
+            return _keyed(zip(taken[::2], taken[1::2], strict=True))
         case "APPEND" | "APPENDS" | "ADDITEMS", [list(target), *items]:
             target.extend(items)
             return target
-        case "SETITEM" | "SETITEMS", [dict(mapping), *items]:
-            pairs = zip(items[::2], items[1::2], strict=True)
-            mapping.update((str(key), v) for key, v in pairs if isinstance(key, str | int | float))
+        case "APPEND" | "APPENDS" | "ADDITEMS", [Call() as call, *_]:
+            return call
+        case "SETITEM" | "SETITEMS", [dict(mapping) | Call(items=mapping) as target, *items]:
+            mapping.update(_built("DICT", items))
+            return target
+        case "REDUCE", ["collections.OrderedDict", []]:
+            return {}
+        case "REDUCE", ["collections.OrderedDict", [list(pairs)]]:  # from Python 2
+            mapping = _keyed(pairs)
+            pairs.clear()  # so that no list is copied twice
             return mapping
-        case "REDUCE" | "NEWOBJ", [function, tuple(given)] if len(given) <= _MAX_ARGUMENTS:
-            return function(*given)
-        case "BUILD", [Instance() as instance, state]:
-            instance.state = state
-            return instance
+        case "REDUCE", ["copy_reg._reconstructor", [str(name), _, items]]:  # protocol 1's NEWOBJ
+            return Call(name[:_MAX_NAME], (), items=items if isinstance(items, dict) else {})
+        case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX" | "OBJ", [maker, *given]:
+            name = maker.name if isinstance(maker, Call) else maker
+            if isinstance(name, str):
+                return Call(name[:_MAX_NAME], given[0] if given and opcode != "OBJ" else ())
+        case "BUILD", [Call() as call, state]:
+            call.state = state
+            return call
         case "BUILD", [dict(mapping), _]:  # a state dict's version numbers
             return mapping
     raise ValueError(f"its pickle has a misplaced {opcode}")
+
+
+def _keyed(pairs: Iterable[Any]) -> dict[str, Any]:
+    return {str(key): value for key, value in pairs if isinstance(key, str | int | float)}

@@ -6,6 +6,7 @@ import dataclasses
 import logging
 from pathlib import Path
 
+from ..base.git_lfs import refuse_pointer
 from ..data import DataError
 from ..data.reports import read_training_reports
 from ..errors import ModelError
@@ -16,6 +17,8 @@ _log = logging.getLogger(__name__)
 
 
 def with_drafts_from(checkpoint: AnyKind, source: Path) -> AnyKind:
+    for file in source.rglob("*.[tT][xX][tT]") if source.is_dir() else [source]:
+        refuse_pointer(file)
     try:
         reports = read_training_reports(source)
     except DataError as error:

@@ -10,6 +10,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from .. import _engine
+from ..base.git_lfs import refuse_pointer
 from ..errors import ModelError
 from .architecture import Architecture
 from .canonical import lift
@@ -24,6 +25,7 @@ from .tokenizer import Tokenizer
 
 def read_header(path: Path) -> tuple[dict[str, str], _engine.Config]:
     """A model file's metadata, and its lowered config."""
+    refuse_pointer(path)
     try:
         return _engine.check_file(path)
     except ModelError as error:

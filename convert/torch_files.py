@@ -1,110 +1,74 @@
-"""Reads PyTorch's files without PyTorch, and without running what a pickle names."""
+"""Reads PyTorch's two formats and safetensors, without PyTorch."""
 
 from __future__ import annotations
 
 import io
-import math
+import pickle
 import zipfile
-from collections.abc import Callable
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
-import numpy as np
 import safetensors
-from numpy.typing import NDArray
 
 from ..errors import ModelError
 from . import pickles
-from .checkpoint import Weights
-from .files import open_zip, read_bytes
+from .files import ZIP_MAGICS, File, open_zip, read_bytes, start_of
+from .torch_objects import FLOAT_TYPES, Saved, Skipped, Storage, array_of, flatten
 
-_STORAGE_TYPES = {
-    "FloatStorage": "F32",
-    "HalfStorage": "F16",
-    "BFloat16Storage": "BF16",
-    "DoubleStorage": "F64",
-    "LongStorage": "I64",
-    "ByteStorage": "U8",
+_OLD_FORMAT = 0x1950A86A20F9469CFC6C  # the first pickle in a file of the format from before 1.6
+_MAGICS = (*ZIP_MAGICS, pickle.PROTO, b"L%d" % _OLD_FORMAT)
+_BIG_ENDIAN = "it was written on a big-endian machine, which is not supported."
+# Each storage class's type of value, spelled as in safetensors, and its size in bytes.
+_STORAGES = {
+    "Float": ("F32", 4),
+    "Half": ("F16", 2),
+    "BFloat16": ("BF16", 2),
+    "Double": ("F64", 8),
+    "ComplexFloat": ("C64", 8),
+    "ComplexDouble": ("C128", 16),
+    "Long": ("I64", 8),
+    "Int": ("I32", 4),
+    "QInt32": ("QI32", 4),
+    "Short": ("I16", 2),
+    "Char": ("I8", 1),
+    "Byte": ("U8", 1),
 }
-_NUMPY_TYPES = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "I64": "<i8", "U8": "u1"}
-_MODULE_CLASSES = {
-    "model.transformer": {
-        "Transformer",
-        "Encoder",
-        "Decoder",
-        "DecoderLayer",
-        "MultiHeadAttention",
-    },
-    "torchvision.models.densenet": {"_DenseBlock", "_DenseLayer", "_Transition"},
-    "torch.nn.modules.activation": {"ReLU", "LeakyReLU"},
-    "torch.nn.modules.batchnorm": {"BatchNorm2d"},
-    "torch.nn.modules.container": {"Sequential", "ModuleList"},
-    "torch.nn.modules.conv": {"Conv2d"},
-    "torch.nn.modules.dropout": {"Dropout"},
-    "torch.nn.modules.linear": {"Linear"},
-    "torch.nn.modules.normalization": {"LayerNorm"},
-    "torch.nn.modules.pooling": {"AvgPool2d", "MaxPool2d"},
-    "torch.nn.modules.sparse": {"Embedding"},
-}
-_MAX_NAME = 256
-_MAX_AXES = 8
 _MAX_SHARING = 16  # tied weights are views of one storage, and each may be copied
-
-
-def _find_class(module: str, name: str) -> Any:
-    if name in _MODULE_CLASSES.get(module, ()):
-        return pickles.Instance
-    match module, name:
-        case "torch", _ if name in _STORAGE_TYPES:
-            return _STORAGE_TYPES[name]
-        case "torch._utils", "_rebuild_tensor_v2":
-            return lambda *arguments: _view_of(*arguments[:4])
-        case "torch._utils", "_rebuild_parameter":
-            return lambda tensor, *_: tensor
-        case "collections", "OrderedDict":
-            return lambda: {}
-        case "__builtin__" | "builtins", "set":
-            return lambda *_: None
-    raise ModelError(
-        f"its pickle names {module}.{name}, which is not on the allowed list. Nothing was run. "
-        "If you trust the file, load it yourself and save only its state dict."
-    )
 
 
 def is_torch_archive(archive: zipfile.ZipFile) -> bool:
     return _pickle_member(archive) is not None
 
 
-def read_torch_archive(data: bytes) -> dict[str, Any]:
+def starts_as_torch(file: File) -> bool:
+    return start_of(file).startswith(_MAGICS)
+
+
+def read_saved(file: File) -> Saved:
     """A saved state dict, or a saved module's tensors and `num_heads`, under dotted names."""
-    with open_zip(io.BytesIO(data)) as archive:
-        member = _pickle_member(archive)
-        if member is None:
-            raise ModelError("it is a zip, but not one that torch.save wrote.")
-        folder = member.removesuffix("data.pkl")
-
-        def read(name: str) -> bytes:
-            file = zipfile.Path(archive, folder + name)
-            return read_bytes(file) if file.is_file() else b""
-
-        if read("byteorder") == b"big":
-            raise ModelError("it was written on a big-endian machine, which is not supported.")
-        return _unpickle(read("data.pkl"), lambda key: read(f"data/{key}"))
-
-
-def refuse_bare_pickle(data: bytes) -> NoReturn:
-    """Raises the most telling error for a pickle outside a zip."""
-    _unpickle(data, lambda key: b"")
-    raise ModelError("it is a bare pickle, as PyTorch wrote before 1.6. Save it with a newer one.")
-
-
-def read_safetensors(data: bytes) -> Weights:
+    data = read_bytes(file)
     try:
-        return {
-            name: _array_of(tensor["data"], tensor["dtype"]).reshape(tensor["shape"])
-            for name, tensor in safetensors.deserialize(data)
-        }
-    except (safetensors.SafetensorError, ValueError) as error:
+        if data[8:9] == b"{":
+            return _read_safetensors(data)
+        if data.startswith(_MAGICS):
+            return _read_archive(data) if data.startswith(ZIP_MAGICS) else _read_old_format(data)
+    except (safetensors.SafetensorError, zipfile.BadZipFile) as error:
         raise ModelError(f"it is cut off or damaged ({error}). Copy it again.") from None
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
+        raise ModelError(f"it is damaged or cut off ({error!r}). Copy it again.") from None
+    raise ModelError(
+        "is not a checkpoint. Expected a TensorFlow index, a PyTorch or safetensors file, "
+        "a folder or a zip. Unpack any other archive first."
+    )
+
+
+def _read_safetensors(data: bytes) -> Saved:
+    return {
+        name: array_of(tensor["data"], tensor["dtype"]).reshape(tensor["shape"])
+        if tensor["dtype"] in (*FLOAT_TYPES, "U8")
+        else Skipped.of_type(tensor["dtype"])
+        for name, tensor in safetensors.deserialize(data)
+    }
 
 
 def _pickle_member(archive: zipfile.ZipFile) -> str | None:
@@ -112,72 +76,70 @@ def _pickle_member(archive: zipfile.ZipFile) -> str | None:
     return next(members, None)
 
 
-def _unpickle(data: bytes, read_storage: Callable[[str], bytes]) -> dict[str, Any]:
-    storages: dict[str, NDArray[Any]] = {}
+def _read_archive(data: bytes) -> Saved:
+    with open_zip(io.BytesIO(data)) as archive:
+        member = _pickle_member(archive)
+        if member is None:
+            raise ModelError("it is a zip, but not one that torch.save wrote.")
+        folder = member.removesuffix("data.pkl")
+        if not any(info.CRC for info in archive.infolist()):  # after set_crc32_options(False)
+            for info in archive.infolist():
+                del info.CRC  # zipfile checks only a member that has one
 
-    def storage_of(identity: Any) -> NDArray[Any]:
+        def read(name: str) -> bytes:
+            file = zipfile.Path(archive, folder + name)
+            return read_bytes(file) if file.is_file() else b""
+
+        if read("byteorder") == b"big":
+            raise ModelError(_BIG_ENDIAN)
+        storages = _Storages()
+        root = pickles.load(io.BytesIO(read("data.pkl")), storages.named)
+        for key, storage in storages.items():
+            storage.data = read(f"data/{key}")
+    return _tensors_in(root, storages)
+
+
+def _read_old_format(data: bytes) -> Saved:
+    """Five pickles, the last of which lists the storages that follow it."""
+    stream, storages = io.BytesIO(data), _Storages()
+    load = partial(pickles.load, stream, storages.named)
+    if (first := load()) != _OLD_FORMAT:  # a bare pickle, whose contents make the clearest error
+        return _tensors_in(first, storages)
+    _version, system, root, keys = (load() for _ in range(4))
+    if not system["little_endian"]:
+        raise ModelError(_BIG_ENDIAN)
+    if not all(isinstance(key, str) for key in keys):
+        raise ValueError("a storage has no name")
+    for key in keys:
+        count, storage = stream.read(8), storages[key]
+        size = int.from_bytes(count, "little") * storage.item_size
+        storage.data = stream.read(size)
+        if len(count) < 8 or len(storage.data) < size:
+            raise ValueError("it ends within a tensor")
+    return _tensors_in(root, storages)
+
+
+class _Storages(dict[str, Storage]):
+    def named(self, identity: Any) -> Any:
+        """What a pickle's persistent ID stands for."""
         match identity:
-            case (_, str(data_type), str(key), _, _):
-                if key not in storages:
-                    storages[key] = _array_of(read_storage(key), data_type)
-                return storages[key]
+            case ("module", str(name), *_):  # the old format adds each class's source code
+                return name
+            case (_, str(), str(), _, _, (_, start, _)) if start != 0:
+                raise ModelError("it has views of storages, as before PyTorch 0.4. Save it again.")
+            case (_, str(kind), str(key), *_):
+                if key not in self:
+                    kind = kind[-32:].rpartition(".")[2].removesuffix("Storage")
+                    self[key] = Storage(*_STORAGES.get(kind, (kind, 1)))
+                return self[key]
         raise ValueError("a storage has no name")
 
-    flat: dict[str, Any] = {}
-    try:
-        _flatten(pickles.load(data, _find_class, storage_of), "", flat, set())
-    except (ValueError, TypeError, LookupError, OverflowError) as error:
-        raise ModelError(f"it is damaged ({error!r}). Copy it again.") from None
-    if sum(map(np.size, flat.values())) > _MAX_SHARING * (sum(map(len, storages.values())) + 1):
+
+def _tensors_in(root: Any, storages: _Storages) -> Saved:
+    saved = flatten(root)
+    stored = sum(len(storage.data) for storage in storages.values())
+    if sum(getattr(value, "size", 0) for value in saved.values()) > _MAX_SHARING * stored:
         raise ModelError(
             "its tensors repeat the same values many times. Save one state dict alone."
         )
-    return flat
-
-
-def _flatten(value: Any, prefix: str, flat: dict[str, Any], seen: set[int]) -> None:
-    is_heads = prefix.endswith(".num_heads.") and isinstance(value, int) and abs(value) < 2**31
-    if is_heads or isinstance(value, np.ndarray):
-        flat[prefix[:-1]] = value
-    if id(value) in seen:
-        return
-    if isinstance(value, pickles.Instance):
-        state = value.state
-        groups = [state[key] for key in ("_parameters", "_buffers", "_modules")]
-        # The authors keep their decoder layers in a plain list, outside `_modules`.
-        children: dict[Any, Any] = {
-            key: state[key] for key in ("dec_layers", "num_heads") if key in state
-        }
-    elif isinstance(value, dict | list):
-        groups, children = [], value if isinstance(value, dict) else dict(enumerate(value))
-    else:
-        return
-    seen.add(id(value))
-    for key, child in children.items():
-        if len(prefix) + len(str(key)) < _MAX_NAME:
-            _flatten(child, f"{prefix}{key}.", flat, seen)
-    for group in groups:
-        if isinstance(group, dict):
-            _flatten(group, prefix, flat, seen)
-
-
-def _array_of(data: bytes, data_type: str) -> NDArray[Any]:
-    if data_type == "BF16":
-        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
-    if data_type not in _NUMPY_TYPES:
-        raise ModelError(f"it holds a tensor of type {data_type}, but weights must be floats.")
-    return np.frombuffer(data, _NUMPY_TYPES[data_type])
-
-
-def _view_of(storage: Any, offset: Any, shape: Any, strides: Any) -> NDArray[Any]:
-    if not (
-        isinstance(storage, np.ndarray)
-        and max(len(shape), len(strides)) <= _MAX_AXES
-        and all(isinstance(n, int) and 0 <= n < 2**40 for n in (offset, *shape, *strides))
-    ):
-        raise ValueError("a tensor has no proper layout")
-    if math.prod(shape) > storage.size:
-        raise ValueError("a tensor is larger than its storage")
-    step = storage.itemsize
-    # Unlike as_strided, the constructor checks the view against the buffer's bounds.
-    return np.ndarray(shape, storage.dtype, storage, offset * step, [s * step for s in strides])
+    return saved

@@ -14,6 +14,8 @@ import numpy as np
 from ..errors import ModelError
 from .architecture import ARCHITECTURE_KEY, PUBLISHED, Architecture
 from .checkpoint import Weights
+from .state_dicts import network_in
+from .torch_objects import Saved
 
 _log = logging.getLogger(__name__)
 _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -100,23 +102,10 @@ def from_tensorflow(tensors: Weights) -> Variant:
     return Variant("tf2023", _with_grey_stem(weights), PUBLISHED["wide"], heads)
 
 
-def from_pytorch(saved: Mapping[str, Any]) -> Variant:
+def from_pytorch(saved: Saved) -> Variant:
     """Takes a module or a state dict, which a wrapper or a training script may have nested."""
-    # An empty tensor's other axes can have any length, and summing would allocate them.
-    saved = {name: value for name, value in saved.items() if np.size(value)}
-    for marker, read in (("decoder.output.weight", _ours), ("final_layer.weight", _torch2021)):
-        prefixes = [name.removesuffix(marker) for name in saved if name.endswith(marker)]
-        if len(prefixes) > 1:
-            raise ModelError(f"it holds several networks ({prefixes}). Save one state dict alone.")
-        if prefixes:
-            return read(
-                {
-                    name.removeprefix(prefixes[0]): value
-                    for name, value in saved.items()
-                    if name.startswith(prefixes[0]) and not name.endswith(".num_batches_tracked")
-                }
-            )
-    raise ModelError("it holds no RATCHET: it has no decoder layers and no output layer.")
+    network = network_in(saved)
+    return _torch2021(network) if "final_layer.weight" in network else _ours(network)
 
 
 def _ours(saved: dict[str, Any]) -> Variant:

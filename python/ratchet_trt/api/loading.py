@@ -12,6 +12,7 @@ from typing import Any
 from .. import _engine
 from ..base import gpu
 from ..base.arguments import flag, one_of, whole_number
+from ..base.git_lfs import refuse_pointer
 from ..errors import BackendError, ModelError
 from .model import Model
 
@@ -161,6 +162,7 @@ def find_model(model: str | os.PathLike[str]) -> Path:
                 f"{os.fspath(model)}: there is no such file. Give the path of a .ratchet file, "
                 f"or a bundled model's name: {', '.join(BUNDLED)}."
             )
+        refuse_pointer(Path(model))
         return Path(model)
     # Models lie beside the extension, which an editable install keeps apart from this file.
     path = Path(_engine.__file__).with_name("models") / f"{model}.ratchet"
