@@ -6,25 +6,28 @@
 #include "cpu/kernels/dispatch.h"
 #include "cpu/limits.h"
 #include "errors.h"
+#include "image/tone.h"
 #include "runtime/generation.h"
 
 namespace ratchet {
 namespace {
 
 using Pixels = py::array_t<float, py::array::c_style>;
-using TaggedPixels = std::tuple<Pixels, std::string, std::string, std::string>;
+using TaggedPixels = std::tuple<Pixels, std::string, std::string, std::string, std::string>;
 
-PreparedStudy prepare(const Model& model, const std::vector<TaggedPixels>& study) {
+PreparedStudy prepare(const Model& model, const std::vector<TaggedPixels>& study,
+                      std::optional<bool> strict) {
   std::vector<View> views;
   views.reserve(study.size());
-  for (const auto& [pixels, modality, body_part, view_position] : study) {
+  for (const auto& [pixels, modality, body_part, view_position, intent] : study) {
     if (pixels.ndim() != 2) throw py::value_error("expected an array of rows and columns");
     const Image image{pixels.data(), static_cast<int>(pixels.shape(0)),
                       static_cast<int>(pixels.shape(1))};
-    views.push_back({image, modality, body_part, view_position});
+    views.push_back({image, modality, body_part, view_position, intent});
   }
   const GilRelease unlocked;
-  return model.prepare(views);
+  if (!strict) return model.prepare(views);
+  return model.prepare(views, *strict ? Refuse::kAnyDoubt : Refuse::kNothing);
 }
 
 py::array_t<float> logits(const Model& model, const PreparedStudy& study,
@@ -43,6 +46,11 @@ void bind_model(py::module_& module) {
     py::list names;
     for (const cpu::Kernels* table : cpu::supported_kernels()) names.append(table->name);
     return names;
+  });
+
+  module.def("grey_scale", [](std::vector<double> sample, double low, double high, bool counts) {
+    const auto [black, white] = grey_scale(std::move(sample), {low, high}, counts);
+    return std::pair(black, white);
   });
 
   module.def(
@@ -75,7 +83,13 @@ void bind_model(py::module_& module) {
 
   py::class_<PreparedStudy>(module, "PreparedStudy")
       .def_readonly("views", &PreparedStudy::views)
-      .def_readonly("warnings", &PreparedStudy::warnings);
+      .def_readonly("warnings", &PreparedStudy::warnings)
+      .def_readonly("refusal", &PreparedStudy::refusal)
+      .def_property_readonly("are_chests", [](const PreparedStudy& study) {
+        py::list each;
+        for (const ViewKind kind : study.kinds) each.append(kind != ViewKind::kNotChest);
+        return each;
+      });
 
   py::class_<Generation>(module, "Generation")
       .def("next_text", &Generation::next_text, WithoutGil())

@@ -46,6 +46,7 @@ add_library(ratchet_engine STATIC
   src/image/borders.cc
   src/image/frontal_view.cc
   src/image/preprocess.cc
+  src/image/tone.cc
   src/loader/model_file.cc
   src/model/binder.cc
   src/model/config_reader.cc

@@ -37,7 +37,8 @@ def split_for_choosing(studies: Sequence[Study]) -> tuple[list[Study], list[Stud
 def judge_reports(checkpoint: AnyCheckpoint, precision: str, studies: Sequence[Study]) -> float:
     """What the real engine writes for the studies, by its findings and its words."""
     model = load_on_cpu(checkpoint, precision, torch.get_num_threads())
-    reports = model.generate_many([[image.path for image in study.images] for study in studies])
+    files = [[image.path for image in study.images] for study in studies]
+    reports = model.generate_many(files, strict=False)
     scores = quick_scores(studies, list(map(sections_of, reports)))
     _log.info(
         "Validation: finding F1 %.3f, BLEU-4 %.3f, %d distinct reports for %d studies",

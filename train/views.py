@@ -130,7 +130,9 @@ def _each_report(
     """
     model = load_on_cpu(random_checkpoint(dataclasses.replace(_STAND_IN, views=views)))
     answers: list[Any] = []
-    for report in model.generate_many(studies, errors="return", min_tokens=1, max_tokens=1):
+    for report in model.generate_many(
+        studies, errors="return", strict=False, min_tokens=1, max_tokens=1
+    ):
         if len(answers) % _STUDIES_PER_LINE == 0:
             _log.info("images %d/%d", len(answers), len(studies))
         answers.append(str(report) if isinstance(report, ImageError) else answer(report))

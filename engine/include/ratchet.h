@@ -83,7 +83,7 @@ typedef struct ratchet_study ratchet_study;
 
 enum {
   RATCHET_UINT8 = 1,
-  RATCHET_UINT16 = 2, /* white is the top of the bits in use: 4095 for 12-bit data */
+  RATCHET_UINT16 = 2, /* scaled by the values in use: 12-bit data is white at 4095 */
   RATCHET_FLOAT32 = 3 /* from 0 to 1 */
 };
 
@@ -97,14 +97,17 @@ typedef struct ratchet_image {
   int32_t columns;
   int32_t type; /* RATCHET_UINT8, RATCHET_UINT16 or RATCHET_FLOAT32 */
   int32_t reserved;
-  /* DICOM's Modality, BodyPartExamined and ViewPosition, where known. They can raise a warning. */
+  /* DICOM's Modality, BodyPartExamined, ViewPosition and PresentationIntentType, where known. */
   const char* modality;
   const char* body_part;
   const char* view_position;
+  const char* presentation_intent;
 } ratchet_image;
 
+/* With neither flag, a study with no chest radiograph in it is a RATCHET_IMAGE_ERROR. */
 enum {
-  RATCHET_STRICT = 1 /* a warning about the image becomes RATCHET_IMAGE_ERROR */
+  RATCHET_STRICT = 1, /* so is every other doubt about an image */
+  RATCHET_LENIENT = 2 /* every doubt is only a warning */
 };
 
 /* Checks and resizes the views of one examination, which are not needed afterwards. */

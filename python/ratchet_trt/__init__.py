@@ -7,7 +7,7 @@
 
 from .api.loading import load
 from .api.model import Model, Stream
-from .errors import BackendError, ImageError, ModelError, RatchetError
+from .errors import BackendError, ImageError, ModelError, NotChestError, RatchetError
 from .evidence.views import View
 from .images import read_image
 from .report import Report, ReportWarning, Sentence
@@ -18,6 +18,7 @@ __all__ = [
     "ImageError",
     "Model",
     "ModelError",
+    "NotChestError",
     "RatchetError",
     "Report",
     "ReportWarning",

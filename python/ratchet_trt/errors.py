@@ -9,6 +9,10 @@ class ImageError(RatchetError):
     """An input is not an image that a report can be written for."""
 
 
+class NotChestError(ImageError):
+    """A study holds no chest radiograph. `strict=False` reads it all the same."""
+
+
 class ModelError(RatchetError):
     """A model file or a checkpoint is missing, damaged or not supported."""
 

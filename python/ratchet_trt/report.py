@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 __all__ = ["DRAFT_NOTICE", "Report", "ReportWarning", "Sentence", "from_engine"]
 
 _PATCH_GRID = (4, 4)
+WARNING_CODES = (
+    *("not_chest", "wrong_view", "unprocessed", "low_contrast", "inverted", "rotated"),
+    *("lungs_not_found", "views_ignored", "frontal_ignored", "cut_off", "repetition"),
+    *("cites_prior", "unnamed_abnormality", "prefix_unjudged", "wording_unjudged"),
+)
+"""All that the engine can raise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +126,7 @@ def from_engine(
         passes=raw.passes,
         token_images=raw.token_images,
         token_boxes=raw.token_boxes,
-        views=[View(v.size, v.thumbnail, grid) for v, grid in zip(views, raw.grids, strict=True)],
+        views=[dataclasses.replace(v, grid=grid) for v, grid in zip(views, raw.grids, strict=True)],
     )
     return report if raw.abnormality is None else _with_assessment(report, raw)
 

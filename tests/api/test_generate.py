@@ -13,7 +13,7 @@ import ratchet_trt
 from ratchet_trt import BackendError, ImageError, ModelError
 from ratchet_trt.convert import random_checkpoint
 from support import assert_same_report
-from support.images import encoded, phantom
+from support.images import encoded, no_chest, phantom
 from support.models import TINY, scripted
 
 PIECES = [
@@ -44,7 +44,7 @@ def test_text_sections_and_sentences(load_checkpoint):
     assert [s.text for s in report.sentences] == ["Heart 1.5 cm.", "See Dr. X.", "1. Fine"]
     assert report.sentences[1].confidence == pytest.approx(math.exp(np.mean(report.logprobs[6:11])))
     assert report.stop_reason == "end"
-    assert [warning.code for warning in report.warnings] == ["not_chest"]
+    assert report.warnings == []
     assert model.generate(phantom(), max_tokens=2).impression == ""
 
 
@@ -58,7 +58,7 @@ def test_fields_that_a_model_lacks_are_none(tiny):
 def test_a_cut_off_report_says_so(load_checkpoint):
     report = load_checkpoint(scripted(PIECES)).generate(phantom(), max_tokens=3)
     assert (report.text, report.stop_reason) == ("Heart 1.", "limit")
-    assert [warning.code for warning in report.warnings] == ["not_chest", "cut_off"]
+    assert [warning.code for warning in report.warnings] == ["cut_off"]
 
 
 def test_an_empty_report(load_checkpoint):
@@ -92,17 +92,19 @@ def test_a_box_is_in_the_pixels_as_given(load_checkpoint, resize, shape, cell):
     left, top, right, bottom = cell
     image = np.zeros(shape, np.uint8)
     image[top + 10 : bottom - 10, left + 10 : right - 10] = 255
-    (sentence,) = load_checkpoint(scripted(["Here"], resize=resize)).generate(image).sentences
+    (sentence,) = (
+        load_checkpoint(scripted(["Here"], resize=resize)).generate(image, strict=False).sentences
+    )
     assert sentence.box == pytest.approx(cell, abs=4)
 
 
 def test_a_study_is_read_from_its_symmetric_view(tiny):
-    lateral = phantom(1)
-    frontal = np.hstack([phantom(2), phantom(2)[:, ::-1]])
-    alone = tiny.generate([frontal], max_tokens=9)
+    lateral = no_chest(1)
+    frontal = np.hstack([no_chest(2), no_chest(2)[:, ::-1]])
+    alone = tiny.generate([frontal], strict=False, max_tokens=9)
     assert "views_ignored" not in [warning.code for warning in alone.warnings]
     for index, views in enumerate([(frontal, lateral), [lateral, frontal]]):
-        report = tiny.generate(views, max_tokens=9)
+        report = tiny.generate(views, strict=False, max_tokens=9)
         assert report.logprobs == alone.logprobs
         assert np.array_equal(report.attention[:, index], alone.attention[:, 0])
         assert not report.attention[:, 1 - index].any()

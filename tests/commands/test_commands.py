@@ -62,10 +62,16 @@ def test_decoding_flags_are_the_options_of_generate(generate, images, tiny, flag
     )
 
 
-def test_strict_makes_a_warning_about_the_input_an_error(generate, tmp_path):
+def test_strict_says_which_doubts_are_errors(generate, tmp_path):
     (tmp_path / "knee").write_bytes(dicom_bytes(dicom(phantom(), BodyPartExamined="KNEE")))
-    assert "KNEE" in json.loads(generate("knee", "--json", "--strict", status=1)[0])["error"]
-    assert "text" in json.loads(generate("knee", "--json")[0])
+    (tmp_path / "side").write_bytes(dicom_bytes(dicom(phantom(), ViewPosition="LL")))
+    for flags, refused in (
+        ([], [True, False]),
+        (["--strict"], [True] * 2),
+        (["--no-strict"], [False] * 2),
+    ):
+        out, _ = generate("knee", "side", "--json", *flags, status=int(any(refused)))
+        assert ["text" not in json.loads(line) for line in out.splitlines()] == refused
 
 
 def test_html_goes_to_stdout_or_beside_the_text(generate, images, tiny, tmp_path):

@@ -1,4 +1,3 @@
-import contextlib
 import fcntl
 import functools
 import json
@@ -8,14 +7,15 @@ import re
 import shutil
 import signal
 import subprocess
-import time
+import sys
 
 import pytest
 from pydicom.data import get_testdata_file
 
 from ratchet_trt.convert import write_model
 from support.commands import command, run_in
-from support.images import dicom, dicom_bytes, encoded, phantom
+from support.images import dicom, dicom_bytes, encoded, no_chest, phantom
+from support.waiting import PATIENCE, wait_until
 
 JOURNAL = "out/ratchet-results.jsonl"
 SHORT = {"max_tokens": 6}
@@ -73,6 +73,14 @@ def test_each_view_of_a_study_gets_its_report(generate, add, journal, tiny, tmp_
     assert printed == ["in/1/pa", "in/2.png", "in/3/side"]
 
 
+def test_what_is_no_chest_does_not_get_its_studys_report(generate, add, tmp_path):
+    study = {"StudyInstanceUID": "1.2.3", "PatientID": "A"}
+    add("chest", **study)
+    (tmp_path / "in/other").write_bytes(dicom_bytes(dicom(no_chest(), **study)))
+    assert "in/other: is not a chest" in generate("-o", "out", status=1)[1]
+    assert [file.name for file in tmp_path.glob("out/*.txt")] == ["chest.txt"]
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_files_are_joined_only_when_their_headers_leave_no_doubt(generate, add):
     nobody = {"PatientID": "", "PatientName": ""}
@@ -93,7 +101,7 @@ def test_files_are_joined_only_when_their_headers_leave_no_doubt(generate, add):
     for number, (case, headers) in enumerate(pairs.items()):
         for view, header in enumerate(headers):
             add(f"{case}/{view}", **{"StudyInstanceUID": f"1.{number}", "PatientID": "A", **header})
-    out, err = generate("--json")
+    out, err = generate("--json", "--no-strict")
     records = [json.loads(line) for line in out.splitlines()]
     assert len(records) == 31
     for record in records:
@@ -173,18 +181,39 @@ def test_an_interrupted_run_resumes(interruption, arguments, generate, add, jour
     heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # in a background job
     with subprocess.Popen(program, cwd=tmp_path, preexec_fn=heed) as process:
         try:
-            while process.poll() is None and len(list(tmp_path.glob("out/in/*.txt"))) < 16:
-                time.sleep(0.01)
+            wait_until(lambda: len(list(tmp_path.glob("out/in/*.txt"))) >= 16)
+            process.send_signal(interruption)
+            process.wait(PATIENCE)
         finally:
-            while process.poll() is None:  # Python can miss a signal, and the pipe never ends
-                process.send_signal(interruption)
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(10)
+            process.kill()
     assert process.returncode != 0
     (tmp_path / "pipe").unlink()
     (tmp_path / "pipe").write_bytes(encoded(phantom()))
     assert "kept from an earlier run" in generate("pipe", "-o", "out")[1]
     assert len(journal()) == len(list(tmp_path.glob("out/**/*.txt"))) == 41
+
+
+INTERRUPTED_IN_A_FINALIZER = """
+import signal, threading, weakref
+from ratchet_trt.commands.main import app
+
+def start(thread, start=threading.Thread.start):
+    threading.Thread.start = start
+    weakref.finalize(thread, signal.raise_signal, signal.SIGINT).atexit = False
+    start(thread)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread.start = start
+app()
+"""
+
+
+def test_a_ctrl_c_that_lands_in_a_finalizer_is_not_lost(arguments, add, tmp_path):
+    for number in range(40):
+        add(f"{number}.png")
+    os.mkfifo(tmp_path / "pipe")
+    program = [sys.executable, "-c", INTERRUPTED_IN_A_FINALIZER, *map(str, arguments), "pipe"]
+    assert subprocess.run(program, cwd=tmp_path, timeout=PATIENCE).returncode == 130
 
 
 def test_the_journal_is_not_replaced_under_another_run(generate, add, tmp_path):
@@ -234,4 +263,4 @@ def test_resuming_repeats_the_warnings(generate, add):
     assert "1 reported (1 with warnings)" in generate("-o", "out")[1]
     _, err = generate("-o", "out")
     assert "1 kept from an earlier run" in err
-    assert "warning: in/a: The image does not look like a chest" in err
+    assert "warning: in/a: The report stopped at the limit" in err

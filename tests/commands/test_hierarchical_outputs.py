@@ -60,7 +60,7 @@ def model(folder):
 
 @pytest.fixture(scope="module")
 def report(model):
-    return model.generate(marked(), max_tokens=6)
+    return model.generate(marked(), strict=False, max_tokens=6)
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def test_attention_lies_where_the_network_saw_it_and_only_in_the_crop(pointed):
 
 
 def test_json_says_where_the_patches_lie(model, tiny):
-    report = model.generate([phantom(1), marked(), phantom(2)], max_tokens=2)
+    report = model.generate([phantom(1), marked(), phantom(2)], strict=False, max_tokens=2)
     values = json.loads(json.dumps(report.to_dict()))
     assert values["crops"] == [view.crop and list(view.crop) for view in report.views]
     assert sorted(map(len, values["patch_boxes"])) == [0, 16, 16]
@@ -142,7 +142,7 @@ def test_the_page_of_a_study_with_a_view_left_out_and_no_lungs(visit, model):
 
 
 def test_the_terminal(folder, report):
-    out, _ = run_in(folder, "generate", "a.png", "--max-tokens", 6, *ENGINE)
+    out, _ = run_in(folder, "generate", "a.png", "--max-tokens", 6, "--no-strict", *ENGINE)
     assert out == (
         f"{report.text}\n\n"
         f"The model's probability that the study is abnormal: {report.abnormality:.0%}\n"
@@ -153,7 +153,18 @@ def test_the_terminal(folder, report):
 def test_a_folder_of_text_and_dicom(folder, tmp_path):
     saved(tmp_path / "in", radiograph(1, 0, marked()))
     out = tmp_path / "out"
-    run_in(folder, "generate", tmp_path / "in", "-o", out, "--dicom", "--max-tokens", 6, *ENGINE)
+    run_in(
+        folder,
+        "generate",
+        tmp_path / "in",
+        "-o",
+        out,
+        "--dicom",
+        "--max-tokens",
+        6,
+        "--no-strict",
+        *ENGINE,
+    )
     record = json.loads((out / "ratchet-results.jsonl").read_text())
     assert record["reported_tags"] == [MARKUP, "tag c"]
     assert_valid(out / "0.dcm.sr.dcm")
@@ -177,14 +188,20 @@ def test_info_and_verify(folder):
 
 
 def test_the_service(folder, model):
-    expected = json.loads(json.dumps(model.generate(marked(), max_tokens=6).to_dict()))
+    expected = json.loads(
+        json.dumps(model.generate(marked(), strict=False, max_tokens=6).to_dict())
+    )
     file = encoded(marked())
     image = {"name": "image", "datatype": "BYTES", "shape": [1]}
     image["data"] = [base64.b64encode(file).decode()]
-    asked = {"inputs": [image], "outputs": [{"name": "report"}], "parameters": {"max_tokens": 6}}
+    asked = {
+        "inputs": [image],
+        "outputs": [{"name": "report"}],
+        "parameters": {"max_tokens": 6, "strict": False},
+    }
     with serving("--model", folder / "m.ratchet", *ENGINE[2:]) as service:
-        plain = service.post(file, "/generate?max_tokens=6").json()
+        plain = service.post(file, "/generate?max_tokens=6&strict=false").json()
         (output,) = service.post(path="/v2/models/m/infer", json=asked).json()["outputs"]
-        assert "tag c" in service.post(file, "/generate?format=html&max_tokens=6").text
+        assert "tag c" in service.post(file, "/generate?format=html&max_tokens=6&strict=false").text
     for answer in (plain, json.loads(output["data"][0])):
         assert answer | {"timings": None} == expected | {"timings": None}

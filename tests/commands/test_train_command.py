@@ -46,7 +46,7 @@ def trained(manifest):
 def assert_follows_the_picture(file):
     model = ratchet_trt.load(file, backend="cpu")
     for case in CASES:
-        report = model.generate(phantoms.frontal(99, *case)[0])
+        report = model.generate(phantoms.frontal(99, *case)[0], strict=False)
         assert (report.findings, report.impression) == phantoms.sections(*case)
 
 
@@ -70,7 +70,7 @@ def test_the_engine_writes_what_the_trained_network_writes(trained):
         image = torch.tensor(model.preprocess(pixels))[None, None]
         while ids[-1] != END_TOKEN:
             ids.append(int(network(image, torch.tensor([ids]))[0][0, -1].argmax()))
-        assert list(model.generate(pixels).token_ids) == ids[1:-1]
+        assert list(model.generate(pixels, strict=False).token_ids) == ids[1:-1]
 
 
 def test_a_killed_run_resumes_to_the_same_model(manifest, trained, tmp_path, monkeypatch):
@@ -109,7 +109,9 @@ def test_a_model_of_two_views_reports_what_each_shows(tmp_path):
     train(manifest, "-o", tmp_path / "chest.ratchet", "--preset", "tiny", "--views", 2)
     model = ratchet_trt.load(tmp_path / "chest.ratchet", backend="cpu")
     for *case, crushed in itertools.product((0, 1), repeat=3):
-        report = model.generate([phantoms.lateral(99, crushed), phantoms.frontal(99, *case)[0]])
+        report = model.generate(
+            [phantoms.lateral(99, crushed), phantoms.frontal(99, *case)[0]], strict=False
+        )
         assert report.findings == phantoms.sections(*case, crushed)[0]
         assert "views_ignored" not in [warning.code for warning in report.warnings]
 
@@ -120,7 +122,9 @@ def test_an_imported_model_is_fine_tuned(checkouts, manifest, tmp_path):
     pixels, text = phantoms.frontal(99, 1, 1)[0], phantoms.sections(1, 1)[0]
 
     def logprob(file):
-        return sum(ratchet_trt.load(file, backend="cpu").explain(pixels, text).logprobs)
+        return sum(
+            ratchet_trt.load(file, backend="cpu").explain(pixels, text, strict=False).logprobs
+        )
 
     short = manifest.with_name("short.csv")
     short.write_text("".join(manifest.read_text().splitlines(keepends=True)[:9]))

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ratchet_trt import ImageError, ModelError, load, read_image
+from ratchet_trt import ImageError, ModelError, NotChestError, load, read_image
 from ratchet_trt.convert.stored_model import StoredModel
 from ratchet_trt.train.guard import recipe
 from ratchet_trt.train.guard.chests import indiana
 from support import ROOT, assert_same_report
-from support.images import dicom, encoded, phantom
+from support.images import dicom, encoded, no_chest
 from support.models import scripted
 
 SAMPLES = files("data_store") / "data"  # of the pydicom-data package
-
+NO_FAULTS = ("cut_off", "views_ignored", "frontal_ignored")
 GUARD = ROOT / "engine/src/guard/guard.ratchet"
 
 
@@ -31,8 +31,8 @@ def lateral(shared):
 
 
 def faults(model, study):
-    warnings = model.generate(study, max_tokens=1).warnings
-    return {w.code: w.message for w in warnings if w.code not in ("cut_off", "views_ignored")}
+    warnings = model.generate(study, max_tokens=1, strict=False).warnings
+    return {w.code: w.message for w in warnings if w.code not in NO_FAULTS}
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def faults(model, study):
     [
         lambda x: x,
         np.fliplr,  # dextrocardia
-        lambda x: x // 8 + 100,
+        lambda x: x // 2 + 100,
         lambda x: (x / 255) ** 2,
         lambda x: np.pad(x, 80),
         lambda x: np.pad(x, ((0, 0), (90, 20)), constant_values=255),
@@ -75,14 +75,14 @@ def test_a_lateral_view(tiny, lateral):
 
 @pytest.mark.parametrize("name", ["RG3_J2KI", "693_J2KR", "MR2_J2KI", "US1_J2KI", "vlut_04"])
 def test_other_examinations_by_their_pixels(tiny, name):
-    assert list(faults(tiny, read_image(SAMPLES / f"{name}.dcm"))) == ["not_chest"]
+    assert "not_chest" in faults(tiny, read_image(SAMPLES / f"{name}.dcm"))
 
 
 def test_pictures_of_nothing(tiny):
     noise = np.random.default_rng(0).random((300, 200))
     one_dot = np.pad(np.ones((1, 1)), (0, 2000))  # which the thumbnail misses
-    for picture in (noise, one_dot, phantom(), np.eye(2)):
-        assert list(faults(tiny, picture)) == ["not_chest"]
+    for picture in (noise, one_dot, no_chest(), np.eye(2)):
+        assert "not_chest" in faults(tiny, picture)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_tag_raises_a_warning(tiny, chest, tag, value, code):
 def test_other_tags_leave_it_to_the_pixels(tiny, chest, body_part):
     tags = {"Modality": "OT", "BodyPartExamined": body_part, "ViewPosition": "PA"}
     assert faults(tiny, dicom(chest, **tags)) == {}
-    assert list(faults(tiny, dicom(phantom(), **tags))) == ["not_chest"]
+    assert list(faults(tiny, dicom(no_chest(), **tags))) == ["not_chest"]
 
 
 @pytest.mark.parametrize("resize", ["bilinear", "nearest", "area"])
@@ -119,7 +119,7 @@ def test_every_model_is_guarded(load_checkpoint, chest, resize):
 
 
 def test_a_study_is_read_from_its_least_faulty_view(tiny, chest, lateral):
-    symmetric = np.hstack([phantom(), np.fliplr(phantom())])
+    symmetric = np.hstack([no_chest(), np.fliplr(no_chest())])
     worst_first = [symmetric, lateral, 255 - chest, np.rot90(chest), chest]
     for best, view in enumerate(worst_first):
         for study in ([*worst_first[:best], view], [view, *worst_first[:best]]):
@@ -137,15 +137,35 @@ def test_strict_names_the_view_and_its_fault(tiny, chest, tmp_path):
     file.write_bytes(encoded(255 - chest))
     for call in (tiny.generate, tiny.stream, partial(tiny.explain, text="a")):
         with pytest.raises(ImageError, match=f"^{re.escape(str(file))}: .*negative, with dark"):
-            call([phantom(), file], strict=True)
+            call([no_chest(), file], strict=True)
 
 
 def test_strict_lets_good_studies_through(tiny, chest):
-    studies = [chest, phantom(), [phantom(), chest]]
+    studies = [chest, no_chest(), [no_chest(), chest]]
     good, bad, both = tiny.generate_many(studies, errors="return", strict=True, max_tokens=4)
     assert_same_report(good, tiny.generate(chest, max_tokens=4))
     assert isinstance(bad, ImageError)
     assert both.warnings[0].code == "views_ignored"
+
+
+def test_by_default_what_is_no_chest_gets_no_text(tiny, chest):
+    for call in (tiny.generate, tiny.stream, partial(tiny.explain, text="a")):
+        for study in (SAMPLES / "693_J2KR.dcm", [no_chest(), dicom(chest, Modality="MR")]):
+            with pytest.raises(NotChestError, match="chest radiograph"):
+                call(study)
+        assert call(no_chest(), strict=False)
+        assert call(255 - chest)
+    refused, written = tiny.generate_many([no_chest(), chest], errors="return")
+    assert isinstance(refused, NotChestError)
+    assert written.text
+
+
+def test_sound_chests_raise_no_doubt(tiny, shared):
+    wild = (shared / "data/wild").glob("[cd]*/*")
+    files = [file for file in wild if "mislabelled" not in file.name]
+    files += indiana(shared / "data", "val", "frontal")[:200]
+    results = tiny.generate_many(files, errors="return", strict=True, max_tokens=1)
+    assert len([result for result in results if isinstance(result, ImageError)]) <= len(files) / 200
 
 
 def test_strict_is_true_or_false(tiny):

@@ -17,7 +17,7 @@ from ratchet_trt.convert import random_checkpoint, read_checkpoint
 from ratchet_trt.convert.drafts import draft_table
 from ratchet_trt.convert.networks import Ratchet
 from support import assert_same_report
-from support.images import dicom, encoded, phantom
+from support.images import dicom, encoded, no_chest, phantom
 from support.markers import BRIGHT, centre, marked, peak, pointing, warmth
 from support.models import ODD_SIZES, attentive, reading, resealed, scripted
 
@@ -83,7 +83,7 @@ def test_evidence_follows_the_view_that_holds_it(load_checkpoint, bright):
     dark, dark_box = 1 - bright, (250, 200, 300, 250)
     views = {bright: marked().clip(min=128), dark: marked().clip(max=128)[::2, ::2]}
     model = load_checkpoint(reading(2, pointing()), threads=1)
-    report = model.generate([views[0], views[1]])
+    report = model.generate([views[0], views[1]], strict=False)
 
     assert [(s.image, s.box) for s in report.sentences] == [(bright, BRIGHT), (dark, dark_box)]
     assert report.token_images == [bright] * 5 + [dark] * 3 + [bright] * 2
@@ -102,14 +102,14 @@ def test_a_word_whose_tokens_attend_to_two_views(load_checkpoint):
     checkpoint = scripted(["A", "b", "c"], views=2)
     checkpoint.weights["decoder.layers.1.cross_attention.query.weight"][:, 3] = -2  # for "b"
     study = [marked().clip(max=128), marked().clip(min=128)]
-    report = load_checkpoint(checkpoint, threads=1).generate(study)
+    report = load_checkpoint(checkpoint, threads=1).generate(study, strict=False)
     assert report.token_images == [1, 0, 1]
     (shown,) = re.findall(r'class="word".*?data-image="(.)" data-box="(.*?)"', report.to_html())
     assert shown == ("1", " ".join(map(str, BRIGHT)))
 
 
 def test_a_lateral_view_is_preferred_to_a_second_frontal_one(reader, chest, lateral):
-    study = [phantom(), lateral, np.rot90(chest), chest]
+    study = [no_chest(), lateral, np.rot90(chest), chest]
     for views, indices, named in ((2, [1, 3], "2 and 4"), (3, [1, 2, 3], "2, 3 and 4")):
         model = reader(views)
         report = model.generate(study)
@@ -121,7 +121,7 @@ def test_a_lateral_view_is_preferred_to_a_second_frontal_one(reader, chest, late
             model.preprocess(study), [model.preprocess(study[index]) for index in indices]
         )
     assert read(reader(2).generate([chest, chest, lateral])) == [0, 2]
-    assert read(reader(2).generate([dicom(phantom(), ViewPosition="LL"), chest, chest])) == [1, 2]
+    assert read(reader(2).generate([dicom(no_chest(), ViewPosition="LL"), chest, chest])) == [1, 2]
 
 
 def test_a_lateral_view_is_wrong_only_without_a_frontal_one(reader, chest, lateral):
@@ -130,16 +130,38 @@ def test_a_lateral_view_is_wrong_only_without_a_frontal_one(reader, chest, later
     for study, codes in (
         (lateral, ["wrong_view"]),
         ([lateral, lateral], ["wrong_view"] * 2),
-        ([phantom(), lateral], ["wrong_view", "not_chest"]),
+        ([no_chest(), lateral], ["views_ignored", "wrong_view"]),
     ):
         assert [warning.code for warning in model.generate(study).warnings] == codes
+
+
+def test_what_is_no_chest_or_a_raw_copy_takes_no_spare_place(reader, chest):
+    model, alone = reader(3), reader(3).generate(chest)
+    raw = dicom(phantom(), PresentationIntentType="FOR PROCESSING")
+    report = model.generate([dicom(chest, BodyPartExamined="HIP"), raw, chest])
+    assert (read(report), report.logprobs) == ([2], alone.logprobs)
+    assert [view.is_chest for view in report.views] == [False, True, True]
+    (warning,) = report.warnings
+    assert warning.message.endswith("View 1 is not a chest radiograph.")
+    assert [warning.code for warning in model.generate(raw).warnings] == ["unprocessed"]
+
+
+def test_a_second_frontal_exposure_is_read_or_named(reader, chest, lateral):
+    def named(views, study):
+        warnings = reader(views).generate(study).warnings
+        return [w.message[:6] for w in warnings if w.code == "frontal_ignored"]
+
+    second = np.rot90(phantom())
+    assert named(1, [second, chest]) == named(2, [second, lateral, chest]) == ["View 1"]
+    assert named(2, [second, chest]) == named(1, [lateral, chest]) == named(1, [chest] * 2) == []
 
 
 def test_a_warning_names_its_view(reader, chest, lateral, tmp_path):
     model, file = reader(4), tmp_path / "negative.png"
     file.write_bytes(encoded(255 - chest))
-    study = [lateral, phantom(), file, chest]
-    named = [(w.code, w.message.split(":")[0]) for w in model.generate(study).warnings]
+    study = [lateral, no_chest(), file, chest]
+    warnings = model.generate(study, strict=False).warnings
+    named = [(w.code, w.message.split(":")[0]) for w in warnings]
     assert named == [("inverted", "View 3"), ("not_chest", "View 2")]
     with pytest.raises(ImageError, match=r"negative\.png.*: View 3: The image looks like a neg"):
         model.generate(study, strict=True)

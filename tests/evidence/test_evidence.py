@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ratchet_trt import ImageError, Report, Sentence
-from support.images import encoded, phantom
+from support.images import no_chest, encoded, phantom
 from support.markers import BRIGHT, DARK, centre, marked, peak, pointing, warmth
 from support.models import scripted
 
@@ -26,7 +26,7 @@ def test_a_marker_is_found_in_the_pixels_as_given(load_checkpoint, resize, shape
     slack = max(shape) // 100
     image = np.zeros(shape, np.uint8)
     image[top + slack : bottom - slack, left + slack : right - slack] = 255
-    report = load_checkpoint(scripted(["Here"], resize=resize)).generate(image)
+    report = load_checkpoint(scripted(["Here"], resize=resize)).generate(image, strict=False)
 
     assert report.token_boxes[0] == pytest.approx(cell, abs=slack)
     attention, picture = report.attention_map(token=0), report.overlay()
@@ -37,7 +37,7 @@ def test_a_marker_is_found_in_the_pixels_as_given(load_checkpoint, resize, shape
 
 
 def test_each_token_and_sentence_has_its_own_evidence(load_checkpoint):
-    report = load_checkpoint(pointing()).generate(marked())
+    report = load_checkpoint(pointing()).generate(marked(), strict=False)
     assert report.token_boxes == [BRIGHT] * 5 + [DARK] * 3 + [BRIGHT] * 2
     assert [(s.token_range, s.box) for s in report.sentences] == [((0, 4), BRIGHT), ((5, 10), DARK)]
     assert report.token_confidences == pytest.approx(np.exp(report.logprobs))
@@ -48,14 +48,14 @@ def test_each_token_and_sentence_has_its_own_evidence(load_checkpoint):
 
 
 def test_one_head(load_checkpoint):
-    report = load_checkpoint(pointing(heads=2)).generate(marked())
+    report = load_checkpoint(pointing(heads=2)).generate(marked(), strict=False)
     assert peak(report.attention_map(token=6, head=2)) == pytest.approx(centre(DARK), abs=2)
     assert peak(report.attention_map(token=6, head=1)) == pytest.approx(centre(BRIGHT), abs=2)
     assert peak(warmth(report.overlay(token=6, head=2))) == pytest.approx(centre(DARK), abs=2)
 
 
 def test_an_overlay_draws_the_box_of_a_sentence_or_token(load_checkpoint):
-    report = load_checkpoint(pointing()).generate(marked())
+    report = load_checkpoint(pointing()).generate(marked(), strict=False)
     for picture, box in ((report.overlay(sentence=1), DARK), (report.overlay(token=0), BRIGHT)):
         ys, xs = np.nonzero(warmth(picture) > 200)
         assert (xs.min(), ys.min(), xs.max() + 1, ys.max() + 1) == box
@@ -63,10 +63,10 @@ def test_an_overlay_draws_the_box_of_a_sentence_or_token(load_checkpoint):
 
 
 def test_several_views(tiny):
-    lateral, frontal = phantom(1), np.hstack([phantom(2), phantom(2)[:, ::-1]])
-    report = tiny.generate([lateral, frontal], max_tokens=5)
+    lateral, frontal = no_chest(1), np.hstack([no_chest(2), no_chest(2)[:, ::-1]])
+    report = tiny.generate([lateral, frontal], strict=False, max_tokens=5)
     assert [view.size for view in report.views] == [(70, 90), (140, 90)]
-    assert report.overlay() == tiny.generate(frontal, max_tokens=5).overlay()
+    assert report.overlay() == tiny.generate(frontal, strict=False, max_tokens=5).overlay()
     assert not report.attention_map(image=0).any()
     assert np.array_equal(report.overlay(sentence=0, image=0), np.dstack([lateral] * 3))
 
@@ -80,7 +80,7 @@ def test_an_empty_report_draws_the_plain_image(load_checkpoint):
 def test_a_report_keeps_a_small_copy_of_its_image(tiny):
     image = phantom(0, 2001, 1503) / np.float32(255)
     stream = tiny.stream(image, max_tokens=4)
-    report = tiny.generate(image, max_tokens=4)
+    report = tiny.generate(image, strict=False, max_tokens=4)
     picture = report.overlay()
     image[:] = 0
     saved = pickle.dumps(report)
@@ -91,7 +91,7 @@ def test_a_report_keeps_a_small_copy_of_its_image(tiny):
 def test_the_study_gives_back_the_full_detail(load_checkpoint):
     image = marked()
     image[600:, :100:2] = 100
-    report = load_checkpoint(pointing()).generate(image)
+    report = load_checkpoint(pointing()).generate(image, strict=False)
     sharp = np.asarray(report.overlay(study=encoded(image)))
     assert np.array_equal(sharp[600:, :100, 0], image[600:, :100])
     assert not np.array_equal(sharp, report.overlay())
@@ -120,7 +120,9 @@ def test_a_bad_choice_is_named(tiny, choice):
 
 
 def test_json_has_the_boxes_and_no_picture(load_checkpoint):
-    values = json.loads(json.dumps(load_checkpoint(pointing()).generate(marked()).to_dict()))
+    values = json.loads(
+        json.dumps(load_checkpoint(pointing()).generate(marked(), strict=False).to_dict())
+    )
     assert values["token_boxes"][6] == list(DARK)
     assert values["sentences"][1]["token_range"] == [5, 10]
     assert "views" not in values

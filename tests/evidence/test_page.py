@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from ratchet_trt import ReportWarning
 from ratchet_trt.report import DRAFT_NOTICE
-from support.images import phantom
+from support.images import no_chest, phantom
 from support.markers import BRIGHT, DARK, centre, marked, peak, pointing, warmth
 from support.models import scripted
 
@@ -17,7 +17,7 @@ NARROW = {"width": 360, "height": 640}
 
 @pytest.fixture
 def report(load_checkpoint):
-    return load_checkpoint(pointing()).generate(marked())
+    return load_checkpoint(pointing()).generate(marked(), strict=False)
 
 
 def film(page, view=0):
@@ -101,7 +101,7 @@ def test_tapping_on_a_phone(visit, report):
 def test_several_views(visit, load_checkpoint):
     frontal = np.zeros((700, 500), np.uint8)
     frontal[105:195, 205:295] = 255
-    report = load_checkpoint(scripted(["Here"])).generate([phantom(), frontal])
+    report = load_checkpoint(scripted(["Here"])).generate([no_chest(), frontal], strict=False)
     page = visit(report.to_html())
     word(page, "Here").hover()
     assert_lit(page, (200, 100, 300, 200), size=(500, 700), view=1)

@@ -17,7 +17,7 @@ MOST_MIB = 55  # with the tracked files
 PACKAGES = [
     *("scikit-build-core", "pybind11", "nlohmann-json", "ninja"),
     *("msgspec", "pillow", "pydicom", "rich", "safetensors", "tifffile", "typer<0.29"),
-    *("platformdirs", "webencodings"),
+    *("platformdirs", "simplejpeg", "webencodings"),
     *("hypothesis", "pytest-benchmark"),
 ]
 # Its dependencies serve only downloads.

@@ -12,6 +12,7 @@ from ratchet_trt import ImageError, read_image
 from ratchet_trt.images import read_view
 from support.image_files import (
     GREY,
+    SAME_PICTURE,
     SIGNED,
     TWELVE_BIT,
     holding_jpeg,
@@ -20,6 +21,14 @@ from support.image_files import (
     without,
 )
 from support.images import dicom, dicom_bytes, encoded
+
+
+@pytest.mark.filterwarnings("ignore:.*excess padding")
+@pytest.mark.parametrize("form", SAME_PICTURE)
+def test_every_container_gives_the_same_picture(form):
+    pixels = read_image(SAME_PICTURE[form]())
+    assert pixels.dtype == np.float32
+    assert_allclose(pixels, GREY / 255, atol=2e-4)
 
 
 @pytest.mark.parametrize("syntax", [None, uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit])

@@ -14,7 +14,7 @@ from ratchet_trt.services.dicom_output import Author, write_dicom
 from support import markers
 from support.commands import run_in
 from support.dicom_tools import assert_valid, cautions, radiograph, referenced, saved, texts
-from support.images import encoded, phantom
+from support.images import encoded, no_chest, phantom
 
 AUTHOR = Author("pointer", "crc32c:00000000", "")
 CHARACTER_SETS = "Fren Russ H31 H32 I2 X1 X2"  # pydicom's samples, from Latin-1 to GB 18030
@@ -48,10 +48,10 @@ def written(folder, report, views, author=AUTHOR, check=assert_valid):
 
 
 def test_a_study_gets_one_report_and_a_heat_map_of_the_view_that_was_read(tmp_path, generate):
-    lateral = radiograph(1, 0, ViewPosition="LL", BodyPartExamined="CHEST")
+    lateral = radiograph(1, 0, no_chest(), ViewPosition="LL", BodyPartExamined="CHEST")
     frontal = radiograph(1, 1, markers.marked(), BodyPartExamined="CHEST")
     saved(tmp_path / "in", lateral, frontal)
-    generate("in", "-o", "in")
+    generate("in", "-o", "in", "--no-strict")
     files = sorted((tmp_path / "in").glob("*.*.dcm"))
     assert [file.name for file in files] == ["0.dcm.sr.dcm", "1.dcm.heat.dcm", "1.dcm.sr.dcm"]
     assert files[0].read_bytes() == files[2].read_bytes()
@@ -83,9 +83,9 @@ def test_a_study_gets_one_report_and_a_heat_map_of_the_view_that_was_read(tmp_pa
     assert warmth[250, 150] > 50 > warmth[650, 50]
     assert caption.max() == 255
 
-    assert "2 kept from an earlier run" in generate("in", "-o", "in")
+    assert "2 kept from an earlier run" in generate("in", "-o", "in", "--no-strict")
     files[1].unlink()
-    assert "2 reported" in generate("in", "-o", "in")
+    assert "2 reported" in generate("in", "-o", "in", "--no-strict")
     assert files[1].exists()
     assert files[0].read_bytes() == files[2].read_bytes()
 

@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 import ratchet_trt
 from ratchet_trt.commands.main import app
 from ratchet_trt.services.dicom_output import Author
-from ratchet_trt.services.node import receiver
+from ratchet_trt.services.node import connections, receiver
 from ratchet_trt.services.node import spool as spool_module
 from ratchet_trt.services.node.peers import Archive
 from ratchet_trt.services.node.reporter import MAX_ATTEMPTS, MAX_VIEWS, Reporter
@@ -168,7 +168,7 @@ def test_views_are_gathered_and_bad_ones_kept(hospital, save):
 def test_every_transfer_syntax_is_taken_as_it_is(hospital, save):
     archive, node = StoreScp(hospital, "+xi"), Node(hospital, quiet=0.2)
     conversions = ["dcmconv +ti", "dcmconv +tb", "dcmconv +td", "dcmcrle", "dcmcjpeg +e1"]
-    conversions += ["dcmcjpeg +el", "dcmcjpeg +eb", "dcmcjpeg +ee", "dcmcjpls", "dcmcjpls +en"]
+    conversions += ["dcmcjpeg +el", "dcmcjpeg +eb", "dcmcjpeg +ee +bt", "dcmcjpls", "dcmcjpls +en"]
     files = [
         converted(*save(radiograph(study)), *conversion.split())
         for study, conversion in enumerate(conversions)
@@ -207,8 +207,10 @@ def test_what_the_archive_refuses_is_kept_and_holds_up_nothing(hospital, save):
     server = archive.start_server(address, block=False, evt_handlers=handlers)
     hospital.callback(archive.shutdown)
     hospital.send(*save(radiograph(1), radiograph(2)))
-    node.wait_for_log("it rejects the call")
-    archive.require_calling_aet = []
+    node.wait_for_log("it rejects the call (Calling AE title not recognised). Check both")
+    archive.require_calling_aet, archive._maximum_associations = [], 0
+    node.wait_for_log("it rejects the call (Local limit exceeded). It is busy")
+    archive.maximum_associations = 10
     node.wait_for_log("delivered report.dcm")
     node.wait_for_log("it takes no Secondary Capture, status 0xA700")
     assert [(result.PatientID, result.Modality) for result in stored] == [("Private2", "SR")]
@@ -245,7 +247,7 @@ def test_a_full_disk_refuses_images_until_there_is_room(hospital, save):
 
 
 def test_an_object_above_the_limit_is_cut_off(hospital, save, monkeypatch):
-    monkeypatch.setattr(receiver, "MAX_OBJECT_BYTES", 200_000)
+    monkeypatch.setattr(connections, "MAX_OBJECT_BYTES", 200_000)
     large, small = save(radiograph(1, 0, phantom(0, 1000, 1000)), radiograph(2))
     spool = hospital.enter_context(contextlib.closing(Spool(hospital.folder / "spool")))
     with receiver.receiving(spool, "RATCHET", ("127.0.0.1", hospital.node_port), [], None):
@@ -353,7 +355,7 @@ def work_off(hospital, model, study=None, most_steps=None):
         if most_steps is not None:
             steps = itertools.count(most_steps, -1)
             sys.addaudithook(die_in_time)
-        reporter = Reporter(spool, model, Author("tiny", "", ""), 4, 0)
+        reporter = Reporter(spool, model, Author("tiny", "", ""), {"max_tokens": 4}, 0)
         sender = Sender(spool, "RATCHET", Archive("PACS", "127.0.0.1", hospital.archive_port), None)
         while reporter.work() or sender.work():
             pass

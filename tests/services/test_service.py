@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import re
 import shutil
 import signal
 import socket
@@ -15,14 +16,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tritonclient.http as triton
+from PIL import Image
 from playwright.sync_api import expect
 from tritonclient.utils import InferenceServerException
 
 import ratchet_trt
 from ratchet_trt.convert import write_model
 from ratchet_trt.report import DRAFT_NOTICE
-from support import unavailable
-from support.commands import run_in
+from support import ROOT, unavailable
+from support.commands import command, run_in
 from support.images import dicom, dicom_bytes, encoded, phantom
 from support.models import attentive
 from support.service import answer_to, serving
@@ -147,6 +149,35 @@ def test_a_bad_request_is_told_why(service, request_, status, message):
     answer = service.post(**request_)
     assert answer.status_code == status
     assert message in answer.json()["error"]
+
+
+def test_large_studies_take_turns_in_the_memory_that_there_is(model_file):
+    def flat(side):
+        return encoded(Image.fromarray(phantom()).resize((side, side), Image.Resampling.NEAREST))
+
+    program = ["prlimit", f"--data={10**9}", *command()]
+    flags = ["--model", model_file, "--backend", "cpu", "--threads", 4]
+    with serving(*flags, program=program, OPENBLAS_NUM_THREADS="1") as service:
+        answers = at_once(service, [(flat(6000), "max_tokens=2")] * 6)
+        assert [status for status, _, _ in answers] == [200] * 6
+        refusal = service.post(flat(9900))
+        assert refusal.status_code == 413
+        assert "MB of memory to decode" in refusal.json()["error"]
+
+
+def test_every_counter_is_there_from_the_start(flags):
+    documented = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/guard.md").read_text(), re.MULTILINE)
+    with serving(*flags) as service:
+        text = service.get("/metrics").text
+    assert sorted(re.findall(r'warnings_total\{code="(\w+)"\} 0', text)) == sorted(documented)
+    assert 'ratchet_requests_total{status="500"} 0' in text
+
+
+def test_what_is_no_chest_gets_no_text_unless_asked_for(service):
+    knee = scan(BodyPartExamined="KNEE")
+    assert (answer := service.post(knee)).status_code == 422
+    assert "KNEE" in answer.json()["error"]
+    assert service.post(knee, "/generate?strict=false").json()["warnings"][0]["code"] == "not_chest"
 
 
 def test_concurrent_requests_are_batched_and_keep_their_own_options(service, expected):

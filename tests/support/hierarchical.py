@@ -114,7 +114,9 @@ def reference(network, study, lung_boxes, tokens, prefix=(), min_tokens=0):
 
 def assert_as_pytorch(model, network, study, *, tokens=24, prefix="", tolerance=2e-4):
     """Every part of an fp32 report, which it returns."""
-    report = model.generate(study, min_tokens=tokens, max_tokens=tokens, prefix=prefix)
+    report = model.generate(
+        study, min_tokens=tokens, max_tokens=tokens, prefix=prefix, strict=False
+    )
     for image, box in zip(study, report.lung_boxes, strict=True):
         assert box == pytest.approx(network.find_lungs(read_image(image)), abs=1)
 

@@ -6,15 +6,11 @@ import zlib
 
 import numpy as np
 import pydicom
-import pytest
 import tifffile
 import torch
-from numpy.testing import assert_allclose
 from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate, get_frame
-
-from ratchet_trt import read_image
 
 from .images import dicom, dicom_bytes, encoded, phantom
 
@@ -221,11 +217,3 @@ SAME_PICTURE = {
         GREY.astype(np.uint16) + 9, ModalityLUTSequence=lookup_table(np.arange(256) * 7, first=9)
     ),
 }
-
-
-@pytest.mark.filterwarnings("ignore:.*excess padding")
-@pytest.mark.parametrize("form", SAME_PICTURE)
-def test_every_container_gives_the_same_picture(form):
-    pixels = read_image(SAME_PICTURE[form]())
-    assert pixels.dtype == np.float32
-    assert_allclose(pixels, GREY / 255, atol=2e-4)

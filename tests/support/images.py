@@ -1,16 +1,25 @@
 import io
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
+# A thumbnail of RG1, one of NEMA's samples of DICOM compression, which pydicom-data ships.
+_CHEST = Image.open(io.BytesIO(Path(__file__).with_name("chest.png").read_bytes())).copy()
 
-def phantom(seed=0, rows=90, columns=70):
-    """Smooth 8-bit blobs that span black to white and differ with the seed."""
-    coarse = np.random.default_rng(seed).random((5, 4), dtype=np.float32)
-    smooth = np.asarray(Image.fromarray(coarse).resize((columns, rows), Image.Resampling.BICUBIC))
+
+def phantom(seed=0, rows=90, columns=70, chest=0.75):
+    """Smooth 8-bit blobs that differ with the seed, over enough of a chest to pass the guard."""
+    blobs = Image.fromarray(np.random.default_rng(seed).random((5, 4), dtype=np.float32))
+    blobs, body = (np.asarray(p.resize((columns, rows))) for p in (blobs, _CHEST))
+    smooth = (1 - chest) * blobs + chest * body / 255
     return np.rint((smooth - smooth.min()) / np.ptp(smooth) * 255).astype(np.uint8)
+
+
+def no_chest(seed=0, rows=90, columns=70):
+    return phantom(seed, rows, columns, chest=0)
 
 
 def encoded(picture, format="PNG", **options):

@@ -21,7 +21,9 @@ from .negatives import Painter, Plane
 
 
 def _codes(model: Model, pixels: Plane) -> str:
-    warnings = model._prepare(pixels).study.warnings  # a whole report takes far longer
+    warnings = model._prepare(
+        pixels, strict=False
+    ).study.warnings  # a whole report takes far longer
     return " + ".join(warning.code for warning in warnings) or "no warning"
 
 
@@ -44,7 +46,7 @@ def survey_split(model: Model, data: Path, split: str) -> None:
     count("drawn", filter(np.ptp, (painter.negative() for _ in range(1000))))
 
     chosen = Counter(
-        study[model._prepare([file for _, file in study]).study.views[0].index][0]
+        study[model._prepare([file for _, file in study], strict=False).study.views[0].index][0]
         for study in indiana_studies(data, split)
         if sorted(view for view, _ in study) == ["frontal", "lateral"]
     )

@@ -1,12 +1,13 @@
 #include "c/images.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <functional>
+#include <limits>
 
 #include "c/arguments.h"
+#include "image/tone.h"
 
 namespace ratchet::c {
 namespace {
@@ -56,10 +57,17 @@ std::vector<float> read_samples(const ratchet_image& image, const Visit& visit) 
 
 template <typename Sample>
 std::vector<float> from_integers(const ratchet_image& image) {
-  Sample bits_in_use = 255;
-  std::vector<float> pixels = read_samples<Sample>(image, [&](Sample s) { bits_in_use |= s; });
-  const auto white = static_cast<float>((1 << std::bit_width(bits_in_use)) - 1);
-  for (float& pixel : pixels) pixel /= white;
+  Sample least = std::numeric_limits<Sample>::max();
+  Sample most = 0;
+  std::vector<float> pixels = read_samples<Sample>(image, [&](Sample s) {
+    least = std::min(least, s);
+    most = std::max(most, s);
+  });
+  const GreyScale scale = grey_scale(sample_of({pixels.data(), image.rows, image.columns}),
+                                     {static_cast<double>(least), static_cast<double>(most)}, true);
+  const auto black = static_cast<float>(scale.black);
+  const auto range = static_cast<float>(std::max(scale.white - scale.black, 1.0));
+  for (float& pixel : pixels) pixel = std::clamp((pixel - black) / range, 0.0F, 1.0F);
   return pixels;
 }
 
@@ -108,7 +116,8 @@ View CheckedImage::view() const {
   return {.image = {pixels_.data(), image_.rows, image_.columns},
           .modality = upper_case(image_.modality),
           .body_part = upper_case(image_.body_part),
-          .view_position = upper_case(image_.view_position)};
+          .view_position = upper_case(image_.view_position),
+          .presentation_intent = upper_case(image_.presentation_intent)};
 }
 
 }  // namespace ratchet::c

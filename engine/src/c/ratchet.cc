@@ -113,8 +113,10 @@ std::vector<CheckedImage> read_images(const ratchet_image* views, size_t count) 
 
 ratchet_study prepare(std::shared_ptr<const Model> engine, const ratchet_image* given, size_t count,
                       uint32_t flags) {
-  if (flags > RATCHET_STRICT) {
-    fail<std::invalid_argument>("flags must be 0 or RATCHET_STRICT, but got ", flags, ".");
+  constexpr std::array kRefusals{Refuse::kNotChest, Refuse::kAnyDoubt, Refuse::kNothing};
+  if (flags >= kRefusals.size()) {
+    fail<std::invalid_argument>("flags must be 0, RATCHET_STRICT or RATCHET_LENIENT, but got ",
+                                flags, ".");
   }
   Stopwatch stopwatch;
   const std::vector<CheckedImage> images = read_images(given, count);
@@ -122,12 +124,8 @@ ratchet_study prepare(std::shared_ptr<const Model> engine, const ratchet_image* 
   std::ranges::transform(images, views.begin(), &CheckedImage::view);
   const double read_ms = stopwatch.lap();
 
-  PreparedStudy prepared = engine->prepare(views);
-  if (flags == RATCHET_STRICT && !prepared.warnings.empty()) {
-    std::string faults;
-    for (const Warning& warning : prepared.warnings) faults += " " + warning.message;
-    throw ImageError(faults.substr(1));
-  }
+  PreparedStudy prepared = engine->prepare(views, kRefusals[flags]);
+  if (!prepared.refusal.empty()) throw ImageError(prepared.refusal);
   return {std::move(engine), std::move(prepared), read_ms};
 }
 

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "cpu/kernels/dispatch.h"
 #include "guard/embedded_file.h"
+#include "image/tone.h"
 #include "loader/model_file.h"
 
 namespace ratchet::guard {
@@ -110,8 +111,9 @@ Guard::Guard() {
     fail<ModelError>("the guard that this library was built with has other labels than it needs.");
   }
   recipe_ = file.config().preprocessing;
-  network_ = std::make_unique<cpu::HostNetwork>(cpu::select_kernels(), file.config().networks[0],
-                                                file.weights().networks[0], file.config().precision);
+  network_ =
+      std::make_unique<cpu::HostNetwork>(cpu::select_kernels(), file.config().networks[0],
+                                         file.weights().networks[0], file.config().precision);
 }
 
 int Guard::classify(const Image& image) const {
@@ -129,12 +131,23 @@ Verdict Guard::inspect(const View& view) const {
   };
   if (const auto why = why_not_chest(view, seen)) {
     verdict.is_chest = false;
-    warn("not_chest", 8, *why,
+    warn("not_chest", 32, *why,
          ", so a report on it means nothing. Check that it is the right file.");
   }
   if (const auto why = why_lateral(view, seen)) {
     verdict.is_lateral = true;
-    warn(kWrongView, 4, *why, ", but the model reads frontal ones. Give the PA or AP view.");
+    warn(kWrongView, 16, *why, ", but the model reads frontal ones. Give the PA or AP view.");
+  }
+  if (term_in(view.presentation_intent, "PROCESSING")) {
+    verdict.is_unprocessed = true;
+    warn("unprocessed", 8,
+         "The image is FOR PROCESSING: raw values that are not meant to be looked at. Give the FOR "
+         "PRESENTATION image of this exposure.");
+  }
+  if (lacks_contrast(view.image)) {
+    warn("low_contrast", 4,
+         "The picture is nearly one grey, or largely pure black and white, so findings may not "
+         "show. Check its window, and that its values were scaled only once.");
   }
   if ((seen & kInverted) != 0) {
     warn("inverted", 2,

@@ -17,6 +17,7 @@ struct View {
   std::string modality;
   std::string body_part;
   std::string view_position;
+  std::string presentation_intent;
 };
 
 namespace guard {
@@ -28,6 +29,7 @@ struct Verdict {
   int penalty = 0;  // of a study's views, the one with the lowest is the best to read
   bool is_chest = true;
   bool is_lateral = false;
+  bool is_unprocessed = false;
 };
 
 // Judges a view by its DICOM tags, and by its pixels with the classifier in guard.ratchet.

@@ -27,7 +27,7 @@ Report compose_report(const Sequence& sequence, const PreparedStudy& study, Asse
   report.tokens = vocabulary.decode(sequence.tokens);
   report.text = join(report.tokens);
   report.logprobs = sequence.logprobs;
-  report.images = study.images;
+  report.images = study.images();
   report.stop_reason = sequence.stop.value_or(StopReason::kLimit);
   report.passes = sequence.passes;
   report.assessment = std::move(assessment);

@@ -14,25 +14,38 @@ std::string say_which_were_read(const PreparedStudy& study) {
   std::set<int> numbers;
   for (const ChosenView& view : study.views) numbers.insert(view.index + 1);
   if (numbers.size() == 1) {
-    return concat("This model reads one view. It read view ", *numbers.begin(), " of ",
-                  study.images, ", which looks most like a frontal one, and no other.");
+    return concat("The model read view ", *numbers.begin(), " of ", study.images(),
+                  ", which looks most like a frontal one, and no other.");
   }
   std::string list;
   for (const int number : numbers) {
     if (!list.empty()) list += number == *numbers.rbegin() ? " and " : ", ";
     list += std::to_string(number);
   }
-  return concat("This model reads at most ", numbers.size(), " views. It read views ", list, " of ",
-                study.images, ", and no other.");
+  return concat("The model read views ", list, " of ", study.images(), ", and no other.");
+}
+
+// An unread lateral view is usual, and must not hide that something else went unread.
+std::vector<Warning> about_unread_views(const PreparedStudy& study) {
+  if (study.images() == std::ssize(study.views)) return {};
+  std::vector<Warning> warnings{{"views_ignored", say_which_were_read(study)}};
+  for (int index = 0; index < study.images(); ++index) {
+    if (std::ranges::find(study.views, index, &ChosenView::index) != study.views.end()) continue;
+    if (study.kinds[index] == ViewKind::kNotChest) {
+      warnings.front().message += concat(" View ", index + 1, " is not a chest radiograph.");
+    } else if (study.kinds[index] == ViewKind::kFrontal) {
+      warnings.push_back(
+          {"frontal_ignored", concat("View ", index + 1, " is another frontal exposure, and this ",
+                                     "report says nothing of it. Give it as a study of its own.")});
+    }
+  }
+  return warnings;
 }
 
 }  // namespace
 
 std::vector<Warning> warnings_about(const Report& report, const PreparedStudy& study) {
-  std::vector<Warning> warnings;
-  if (study.images > std::ssize(study.views)) {
-    warnings.push_back({"views_ignored", say_which_were_read(study)});
-  }
+  std::vector<Warning> warnings = about_unread_views(study);
   std::ranges::copy(study.warnings, std::back_inserter(warnings));
   std::ranges::copy(report.assessment.warnings, std::back_inserter(warnings));
   if (report.stop_reason == StopReason::kLimit) {

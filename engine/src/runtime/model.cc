@@ -83,9 +83,9 @@ Agreement Model::verify(int tokens_per_report) const {
                       tokens_per_report);
 }
 
-PreparedStudy Model::prepare(std::span<const View> views) const {
+PreparedStudy Model::prepare(std::span<const View> views, Refuse refuse) const {
   try {
-    return prepare_study(views, config_.views, *reader_, guard_);
+    return prepare_study(views, config_.views, refuse, *reader_, guard_);
   } catch (const ModelError& error) {
     fail<ModelError>(path_.string(), ": ", error.what());
   }

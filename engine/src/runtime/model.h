@@ -15,6 +15,7 @@
 #include "base/per_process.h"
 #include "guard/guard.h"
 #include "loader/model_file.h"
+#include "runtime/preparation.h"
 #include "runtime/self_test.h"
 #include "runtime/session_pool.h"
 
@@ -48,7 +49,7 @@ class Model {
   int threads() const { return threads_; }
 
   // Chooses, checks and preprocesses the views to read. The images are not needed afterwards.
-  PreparedStudy prepare(std::span<const View> views) const;
+  PreparedStudy prepare(std::span<const View> views, Refuse refuse = Refuse::kNotChest) const;
 
   const StudyReader& reader() const { return *reader_; }
 

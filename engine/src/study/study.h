@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/warning.h"
@@ -16,11 +17,17 @@ struct ChosenView {
   int index = 0;                 // among the views as given
 };
 
+// A copy repeats another image, or is the unprocessed form of one.
+enum class ViewKind { kFrontal, kLateral, kCopy, kNotChest };
+
 struct PreparedStudy {
   std::vector<ChosenView> views;  // the most useful first, whatever order they were given in
-  int images;                     // as given
+  std::vector<ViewKind> kinds;    // of every image as given
   std::vector<Warning> warnings;  // about the input, each naming its view if several are read
-  double milliseconds;            // spent on preparing it
+  std::string refusal;            // why it must get no report, if so
+  double milliseconds = 0;        // spent on preparing it
+
+  int images() const { return static_cast<int>(kinds.size()); }
 };
 
 }  // namespace ratchet

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-import math
 import threading
 import time
 import warnings
@@ -18,15 +17,17 @@ from numpy.typing import NDArray
 
 from .. import _engine
 from ..base.arguments import one_of, string, whole_number
-from ..errors import ImageError, ModelError
+from ..errors import ImageError, ModelError, NotChestError
 from ..evidence.views import View
 from ..images import ImageSource, Study, describe, is_single_image, read_view, views_of
 from ..report import Report, from_engine
-from .options import generate_options, is_strict
+from .options import generate_options, strictness
 from .overlap import in_overlapped_batches
 
 if TYPE_CHECKING:
     from ..base.text_encoder import TextEncoder
+
+_HOW_TO_INSIST = "To read it all the same, give strict=False, or --no-strict to a command."
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Model:
     - `temperature` (1), `top_k` (0) or `top_p` (1) turn on sampling, which `seed` makes repeatable.
     - `prefix` is the text with which the report begins.
     - `draft` (True) allows speculative decoding, which never changes the result.
-    - `strict` (False) raises ImageError for an image that is no upright frontal chest radiograph.
+    - `strict` says which doubts about the input raise ImageError. By default only that it is no
+      chest radiograph does. With True every doubt does, and with False none.
     """
 
     def __init__(self, engine: _engine.Model, backend: str, fallback: str | None = None) -> None:
@@ -67,7 +69,7 @@ class Model:
     def generate(self, study: Study, **options: Any) -> Report:
         """Writes the report for one study."""
         checked = self._checked(options)
-        return self._write([self._prepare(study, is_strict(options))], checked)[0]
+        return self._write([self._prepare(study, strictness(options))], checked)[0]
 
     @overload
     def generate_many(
@@ -90,7 +92,7 @@ class Model:
         one_of("errors", errors, ("raise", "return"))
         if is_single_image(studies):
             raise ValueError("generate_many takes an iterable of studies. For one, use generate.")
-        checked, strict = self._checked(options), is_strict(options)
+        checked, strict = self._checked(options), strictness(options)
 
         def attempt(study: Study) -> _Prepared | ImageError:
             try:
@@ -110,7 +112,7 @@ class Model:
     def stream(self, study: Study, **options: Any) -> Stream:
         """Returns an iterator over the report's text as it is written."""
         checked = self._checked(options)
-        prepared = self._prepare(study, is_strict(options))
+        prepared = self._prepare(study, strictness(options))
         generation = self._native.stream(prepared.study, checked)
         self._notice_slowdown()
         return Stream(generation, functools.partial(self._report, prepared))
@@ -126,7 +128,7 @@ class Model:
         checked.prefix = self._encode("text", text)
         checked.only_prefix, checked.max_tokens = True, self._native.config.decoder.positions
         self._native.check(checked)
-        return self._write([self._prepare(study, is_strict(options))], checked)[0]
+        return self._write([self._prepare(study, strictness(options))], checked)[0]
 
     def encode(self, text: str) -> list[int]:
         """The token ids of a text."""
@@ -137,14 +139,14 @@ class Model:
 
         A list for a model of several views gives [views, rows, columns]: those it reads, in order.
         """
-        views = sorted(self._prepare(study).study.views, key=lambda view: view.index)
+        views = sorted(self._prepare(study, strict=False).study.views, key=lambda view: view.index)
         if self.max_views == 1 or is_single_image(study):
             return views[0].pixels
         return np.stack([view.pixels for view in views])
 
     def logits(self, study: Study, token_ids: Iterable[int]) -> NDArray[np.float32]:
         """The raw logits [tokens, vocabulary] after each id. The first must be the start token."""
-        return self._native.logits(self._prepare(study).study, _ids(token_ids))
+        return self._native.logits(self._prepare(study, strict=False).study, _ids(token_ids))
 
     def decode(self, token_ids: Iterable[int]) -> str:
         """The text of some token ids."""
@@ -195,32 +197,27 @@ class Model:
         self._native.check(checked)
         return checked
 
-    def _prepare(
-        self, study: Study, strict: bool = False, most_pixels: float = math.inf
-    ) -> _Prepared:
+    def _prepare(self, study: Study, strict: bool | None) -> _Prepared:
         sources = views_of(study)
         started = time.perf_counter()
-        views = []
-        for source in sources:
-            views.append(read_view(source))
-            if sum(view.pixels.size for view in views) > most_pixels:
-                raise ImageError(
-                    f"{_names(sources)}: together these have more than {most_pixels / 1e6:g} "
-                    "megapixels. Send fewer views, or smaller ones."
-                )
+        views = [read_view(source) for source in sources]
         read_ms = (time.perf_counter() - started) * 1000
+        tagged = [
+            (v.pixels, v.modality, v.body_part, v.view_position, v.presentation_intent)
+            for v in views
+        ]
         try:
-            chosen = self._native.prepare(
-                [(v.pixels, v.modality, v.body_part, v.view_position) for v in views]
-            )
+            chosen = self._native.prepare(tagged, strict)
         except ImageError as error:
             raise ImageError(f"{_names(sources) or 'study'}: {error}") from None
-        if strict and chosen.warnings:
-            faults = " ".join(warning.message for warning in chosen.warnings)
+        if chosen.refusal and not any(chosen.are_chests):
+            raise NotChestError(f"{_names(sources)}: {chosen.refusal} {_HOW_TO_INSIST}")
+        if chosen.refusal:
             # Of several views, each warning gives its own by number.
             blamed = sources if len(chosen.views) > 1 else [sources[chosen.views[0].index]]
-            raise ImageError(f"{_names(blamed)}: {faults}")
-        return _Prepared(chosen, read_ms, [View.of(view.pixels) for view in views])
+            raise ImageError(f"{_names(blamed)}: {chosen.refusal}")
+        seen = zip(views, chosen.are_chests, strict=True)
+        return _Prepared(chosen, read_ms, [View.of(v.pixels, is_chest) for v, is_chest in seen])
 
     def _write(self, batch: list[_Prepared], options: _engine.GenerateOptions) -> list[Report]:
         written = self._native.generate([each.study for each in batch], options) if batch else []

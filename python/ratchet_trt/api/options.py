@@ -15,8 +15,8 @@ _SAMPLING = ("temperature", "top_k", "top_p")
 _OPTIONS = (*_COUNTS, *_SAMPLING, "seed", "prefix", "draft", "strict")
 
 
-def is_strict(given: Mapping[str, Any]) -> bool:
-    return given.get("strict") is not None and flag("strict", given["strict"])
+def strictness(given: Mapping[str, Any]) -> bool | None:
+    return None if given.get("strict") is None else flag("strict", given["strict"])
 
 
 def generate_options(

@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 def exactly(tokens: int, draft: bool = False) -> Options:
     """The options for a report of this length. Without drafts, each token takes a pass."""
-    return {"min_tokens": tokens, "max_tokens": tokens, "draft": draft}
+    return {"min_tokens": tokens, "max_tokens": tokens, "draft": draft, "strict": False}
 
 
 def report_times(write: Callable[[], Report]) -> Times:

@@ -21,6 +21,7 @@ from .progress import Progress
 from .results import ResultFolder, fingerprint
 from .studies import Inputs
 
+_NOT_CHEST = "is not a chest radiograph, so the report of its study says nothing of it."
 _SKIPPED = "skipped, since it is a link to a folder or not a file."
 
 
@@ -105,9 +106,16 @@ class Batch:
             results = self.model.generate_many(studies, errors="return", **self.options)
         for views, result in zip(studies, results, strict=True):
             if isinstance(result, Report):
-                yield dict.fromkeys(views, _Reported(result, views))
+                yield dict.fromkeys(views, _Reported(result, views)) | self._strays(result, views)
             else:
                 yield dict.fromkeys(views, str(result)) | self._salvage(views)
+
+    def _strays(self, report: Report, views: list[Path]) -> dict[Path, _Outcome]:
+        """What is no chest must not be filed under the chest's report."""
+        if self.options.get("strict") is False:
+            return {}
+        seen = zip(views, report.views, strict=True)
+        return {file: f"{file}: {_NOT_CHEST}" for file, view in seen if not view.is_chest}
 
     def _salvage(self, views: list[Path]) -> dict[Path, _Outcome]:
         """Reports on what can be read of a study that failed, and says what is missing."""

@@ -132,7 +132,8 @@ def _write_reports(
         [image.path for image in sorted(study.images, key=lambda image: image.view != "frontal")]
         for study in studies
     ]
-    results = model.generate_many(views, errors="return", **options)
+    # The collection vouches for its images, and a score must not leave out the hard ones.
+    results = model.generate_many(views, errors="return", strict=False, **options)
     with Progress("Writing reports", len(studies)) as progress:
         for study, result in zip(studies, results, strict=True):
             if isinstance(result, ImageError):
@@ -173,7 +174,7 @@ def _print(run: dict[str, Any], result: Evaluation) -> None:
         "failed": len(run["failed"]),
         f"with no true {run['sections']}": len(run["not_scored"]),
     }
-    fixed = result.fixed_report
+    fixed, resampling = result.fixed_report, f"95%, from {RESAMPLES} resamples of the patients"
     rows = [
         ("model", f"{run['model']} on {run['backend']}, {run['precision']}"),
         ("split", f"{run['split']}: " + ", ".join(f"{n} {k}" for k, n in counts.items() if n)),
@@ -183,7 +184,7 @@ def _print(run: dict[str, Any], result: Evaluation) -> None:
         ("fixed report", f"that of study {fixed.study}, chosen on {fixed.chosen_on}"),
         *_abnormality_rows(result, run["studies"]),
         ("distinct reports", f"{result.distinct_reports} (true: {result.distinct_true_reports})"),
-        ("intervals", f"95%, from {RESAMPLES} resamples of the patients"),
+        *([] if "every interval" in result.scores_left_out else [("intervals", resampling)]),
         ("warnings", ", ".join(f"{n} {code}" for code, n in run["warnings"].items()) or "none"),
         *((name, f"left out: {reason}") for name, reason in result.scores_left_out.items()),
     ]

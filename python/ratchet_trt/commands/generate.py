@@ -19,6 +19,7 @@ from .options import (
     Hardware,
     JsonOption,
     ModelOption,
+    StrictOption,
     with_hardware,
 )
 from .results import ResultFolder, stamp
@@ -40,9 +41,7 @@ def generate(
     top_p: Annotated[float | None, typer.Option(help="Sample from this much probability.")] = None,
     seed: Annotated[int | None, typer.Option(help="Make sampling repeatable.")] = None,
     prefix: Annotated[str | None, typer.Option(help="Begin each report with this text.")] = None,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Make a warning about an input an error.")
-    ] = False,
+    strict: StrictOption = None,
     no_draft: Annotated[
         bool, typer.Option("--no-draft", help="Forbid speculative decoding.")
     ] = False,
@@ -73,7 +72,7 @@ def generate(
         "top_p": top_p,
         "seed": seed,
         "prefix": prefix,
-        "strict": strict or None,
+        "strict": strict,
         "draft": False if no_draft else None,
     }
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}

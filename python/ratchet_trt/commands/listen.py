@@ -7,7 +7,7 @@ import enum
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -57,6 +57,12 @@ def listen(
         typer.Option(help="Where to use TLS.", show_default="both, with the files"),
     ] = None,
     max_tokens: Annotated[int, typer.Option(help="The longest report, in tokens.")] = 128,
+    max_failed_mb: Annotated[
+        int, typer.Option(min=1, help="The most that the spool keeps of unreported images.")
+    ] = 10_000,
+    no_strict: Annotated[
+        bool, typer.Option("--no-strict", help="Report even on what is no chest radiograph.")
+    ] = False,
 ) -> None:
     """Be a DICOM node: take in radiographs, and send their draft reports to an archive."""
     from ..services.node import peers
@@ -79,12 +85,14 @@ def listen(
 
         stack.enter_context(until_stopped())
         loaded = hardware.load(model)
-        stack.enter_context(loaded).generate_many([], max_tokens=max_tokens)  # checks the option
+        options: dict[str, Any] = {"max_tokens": max_tokens, "strict": False if no_strict else None}
+        stack.enter_context(loaded).generate_many([], **options)  # checks them
         author = Author.of(loaded, find_model(model))
         os.umask(0o077)
-        folder = stack.enter_context(contextlib.closing(Spool(spool)))
-        if failed := len(list(folder.failed.glob("*.dcm"))):
-            complain(f"warning: {folder.failed} holds images that were not reported: {failed}.")
+        folder = stack.enter_context(contextlib.closing(Spool(spool, max_failed_mb * 10**6)))
+        if failed := len(folder.failed.unread_from("*")):
+            where = folder.failed.folder
+            complain(f"warning: {where} holds images that were not reported: {failed}.")
         stack.enter_context(discreetly())
         port = stack.enter_context(receiving(folder, title, (host, port), callers, incoming))
         complain(
@@ -92,7 +100,7 @@ def listen(
             f"{loaded.precision}) reports to {archive}."
         )
         work_for_ever(
-            Reporter(folder, loaded, author, max_tokens, quiet_seconds),
+            Reporter(folder, loaded, author, options, quiet_seconds),
             Sender(folder, title, archive, outgoing),
         )
 

@@ -28,6 +28,14 @@ TokenizerOption = Annotated[
 HeadsOption = Annotated[
     int | None, typer.Option(min=1, help="Attention heads, where the files do not say.")
 ]
+StrictOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--strict/--no-strict",
+        help="Refuse an image at every doubt, or at none.",
+        show_default="only one that is no chest",
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -31,12 +31,15 @@ class View:
     """All that a hierarchical model saw of it: the lungs with a margin, or else the whole image."""
     patches: Sequence[Box] = field(default=(), repr=False)
     """Where the patches of `Report.patch_map` lie, row by row. They overlap."""
+    is_chest: bool = True
+    """Whether the guard took it for a chest radiograph."""
 
     @classmethod
-    def of(cls, pixels: Pixels) -> View:
+    def of(cls, pixels: Pixels, is_chest: bool = True) -> View:
         rows, columns = pixels.shape
         step = min(math.ceil(max(rows, columns) / _THUMBNAIL_SIDE), rows, columns)
-        return cls((columns, rows), eight_bit(_shrunk(pixels, step) if step > 1 else pixels))
+        thumbnail = eight_bit(_shrunk(pixels, step) if step > 1 else pixels)
+        return cls((columns, rows), thumbnail, is_chest=is_chest)
 
 
 def eight_bit(pixels: Pixels) -> NDArray[np.uint8]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..errors import ImageError
 from .arrays import Pixels, check_not_blank, from_array
+from .extent import Extent
 from .tagged import TaggedPixels
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ __all__ = [
     "Study",
     "TaggedPixels",
     "describe",
+    "extent_of",
     "is_dicom",
     "is_single_image",
     "read_image",
@@ -34,7 +36,7 @@ __all__ = [
 ]
 
 _Encoded: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]"
-ImageSource: TypeAlias = "_Encoded | Image | NDArray[Any] | Dataset"
+ImageSource: TypeAlias = "_Encoded | Image | NDArray[Any] | Dataset | TaggedPixels"
 Study: TypeAlias = "ImageSource | Sequence[ImageSource]"
 
 _PREAMBLE = 128
@@ -59,6 +61,22 @@ def read_view(source: ImageSource) -> TaggedPixels:
     return view
 
 
+def extent_of(file: IO[bytes]) -> Extent:
+    """Decodes nothing. Raises ImageError where the header shows that `read_image` would."""
+    try:
+        if _is_dicom_file(file):
+            from .dicom import dicom_extent
+
+            return dicom_extent(file)
+        from .pictures import picture_extent
+
+        return picture_extent(file)
+    except ImageError as error:
+        raise ImageError(f"{describe(file)}: {error}") from None
+    finally:
+        file.seek(0)
+
+
 def describe(source: object) -> str:
     """What to call an input in a message. Never its content, which may identify a patient."""
     if isinstance(source, str | os.PathLike):
@@ -76,7 +94,7 @@ def is_single_image(source: object) -> bool:
     """Whether this is one image, though it may be iterable."""
     shape: tuple[int, ...] = getattr(source, "shape", ())
     return (
-        isinstance(source, str | os.PathLike | bytes | bytearray | memoryview)
+        isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | TaggedPixels)
         or len(shape) == 2
         or (len(shape) == 3 and shape[2] <= 4)
         or _is_instance(source, "PIL.Image", "Image")
@@ -98,6 +116,8 @@ def _is_instance(source: object, module: str, name: str) -> bool:
 
 def _read(source: Any) -> TaggedPixels:
     # Pillow and pydicom are imported on first use, which keeps start-up quick.
+    if isinstance(source, TaggedPixels):
+        return source
     if isinstance(source, str | os.PathLike):
         return _read_path(Path(source))
     if isinstance(source, bytes | bytearray | memoryview):
@@ -141,11 +161,15 @@ def _read_path(path: Path) -> TaggedPixels:
         raise ImageError(f"cannot be read: {getattr(error, 'strerror', error)}.") from None
 
 
-def _read_file(file: IO[bytes]) -> TaggedPixels:
+def _is_dicom_file(file: IO[bytes]) -> bool:
     if not file.read(1):
         raise ImageError("is empty, not an image.")
     file.seek(0)
-    if is_dicom(file):
+    return is_dicom(file)
+
+
+def _read_file(file: IO[bytes]) -> TaggedPixels:
+    if _is_dicom_file(file):
         from .dicom import read_dicom
 
         return read_dicom(file)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _engine
 from ..errors import ImageError
 
 Pixels = NDArray[np.float32]
@@ -14,7 +15,9 @@ Pixels = NDArray[np.float32]
 MAX_PIXELS = 100_000_000
 BLANK = "is blank: every pixel has the same value."
 CUT_OFF = "is cut off: its pixel data has no end. Copy it again."
+NO_MEMORY = "needs more memory to decode than it may have."
 _ROUNDING_SLACK = 1e-3
+_SAMPLES_ACROSS = 48  # as in the engine, so that C and Python scale alike
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -44,7 +47,9 @@ def from_samples(samples: NDArray[Any]) -> Pixels:
     grey = _grey(samples)
     low, high = value_range(grey)
     is_scaled = low >= -_ROUNDING_SLACK and high <= 1 + _ROUNDING_SLACK
-    return from_array(grey) if is_scaled else scaled(grey, low, high)
+    if is_scaled:
+        return from_array(grey)
+    return scaled(grey, *grey_scale(coarse(grey), low, high, counts=False))
 
 
 def from_array(array: NDArray[Any]) -> Pixels:
@@ -54,7 +59,8 @@ def from_array(array: NDArray[Any]) -> Pixels:
     grey = _grey(array)
     low, high = (0, 255) if array.dtype == np.uint8 else value_range(grey)
     if array.dtype.kind != "f":
-        return scaled(grey, *full_scale(low, high))
+        black, white = grey_scale(coarse(grey), low, high, counts=True)
+        return scaled(grey, black, white, clip=low < black or white < high)
     if low < -_ROUNDING_SLACK or high > 1 + _ROUNDING_SLACK:
         raise ImageError(
             f"holds floats from {low:g} to {high:g}, so black and white are ambiguous. "
@@ -71,17 +77,32 @@ def value_range(values: NDArray[Any]) -> tuple[float, float]:
     return low, high
 
 
-def full_scale(low: float, high: float) -> tuple[float, float]:
-    """Black and white for integers: 12-bit data in a 16-bit container is white at 4095."""
-    return (low, high) if low < 0 else (0, 2 ** max(int(high).bit_length(), 8) - 1)
+def coarse(values: NDArray[Any]) -> NDArray[Any]:
+    """A few thousand pixels from an even grid, by which to judge them all."""
+    down, across = (max(side // _SAMPLES_ACROSS, 1) for side in values.shape[:2])
+    return values[down // 2 :: down, across // 2 :: across]
 
 
-def scaled(values: NDArray[Any], black: float, white: float) -> Pixels:
+def grey_scale(sample: NDArray[Any], low: float, high: float, counts: bool) -> tuple[float, float]:
+    """Black and white for values that come with no window. The engine's `tone.h` has the rule."""
+    return _engine.grey_scale(sample.astype(np.float64).ravel().tolist(), low, high, counts)
+
+
+def scaled(values: NDArray[Any], black: float, white: float, clip: bool = True) -> Pixels:
     pixels = values.astype(np.float32, order="C")
     if black:
         pixels -= np.float32(black)
     pixels /= np.float32(white - black or 1)
-    return pixels
+    return pixels.clip(0, 1, out=pixels) if clip else pixels
+
+
+def turned(values: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Applies an EXIF or TIFF orientation."""
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    down = -1 if orientation in (3, 4, 7, 8) else 1
+    across = -1 if orientation in (2, 3, 6, 7) else 1
+    return values[::down, ::across]
 
 
 def _grey(array: NDArray[Any]) -> NDArray[Any]:

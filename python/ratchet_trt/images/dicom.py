@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import math
 import zlib
 from collections.abc import Iterator
 from typing import IO
@@ -13,29 +15,43 @@ from pydicom.pixels import apply_color_lut
 from pydicom.uid import UID
 
 from ..errors import ImageError
-from . import header
-from .arrays import check_frames, check_size, from_array
+from . import geometry, header
+from .arrays import NO_MEMORY, Pixels, check_frames, check_size, from_array
+from .colour import without_chroma
+from .extent import Extent
 from .greyscale import displayed
 from .pixel_data import PIXEL_KEYWORDS, decode, photometric
 from .tagged import TaggedPixels
 
+MAX_INFLATED_BYTES = 400 * 10**6  # 100 megapixels of 32 bits
+
 
 def read_dicom(file: IO[bytes]) -> TaggedPixels:
+    dicom_extent(file)
     with _decoding():
-        _check_is_radiograph(header.read_header(file))
-        file.seek(0)
-        if header.is_deflated(file):
-            _check_inflated_size(file)
         file.seek(0)
         return from_dataset(pydicom.dcmread(file, force=True))
 
 
-def _check_inflated_size(file: IO[bytes]) -> None:
+def dicom_extent(file: IO[bytes]) -> Extent:
+    with _decoding():
+        _check_is_radiograph(stated := header.read_header(file))
+        file.seek(0)
+        size = _inflated_size(file) if header.is_deflated(file) else file.seek(0, io.SEEK_END)
+        samples = 3 if photometric(stated) == "PALETTE COLOR" else stated.get("SamplesPerPixel")
+        depth = (samples or 1) * math.ceil((stated.get("BitsAllocated") or 16) / 8)
+        return Extent(stated.Rows * stated.Columns, depth, size)
+
+
+def _inflated_size(file: IO[bytes]) -> int:
     """pydicom inflates it all at once, and a file can grow a thousandfold."""
     inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
     while not inflater.eof and (piece := file.read(4096)):
-        if (size := size + len(inflater.decompress(piece))) > 10**9:
-            raise ImageError("is too large: it inflates to more than 1 GB.")
+        if (size := size + len(inflater.decompress(piece))) > MAX_INFLATED_BYTES:
+            raise ImageError(
+                f"is too large: it inflates to more than {MAX_INFLATED_BYTES // 10**6} MB."
+            )
+    return size
 
 
 def from_dataset(dataset: Dataset) -> TaggedPixels:
@@ -43,17 +59,26 @@ def from_dataset(dataset: Dataset) -> TaggedPixels:
         if not any(keyword in dataset for keyword in PIXEL_KEYWORDS):
             raise _not_an_image(dataset)
         _check_is_radiograph(dataset)
-        words = decode(dataset)
-        if photometric(dataset) == "PALETTE COLOR":
-            pixels = from_array(apply_color_lut(words, dataset))
-        else:
-            pixels = from_array(words) if words.ndim == 3 else displayed(words, dataset)
         return TaggedPixels(
-            pixels,
+            _picture(dataset),
             modality=header.text(dataset, "Modality"),
             body_part=header.body_part(dataset),
             view_position=header.view_position(dataset),
+            presentation_intent=header.presentation_intent(dataset),
         )
+
+
+def _picture(dataset: Dataset) -> Pixels:
+    words, hidden = decode(dataset), geometry.hidden_by_shutters(dataset)
+    if photometric(dataset) == "PALETTE COLOR":
+        pixels = from_array(apply_color_lut(words, dataset))
+    elif words.ndim == 3:
+        pixels = from_array(without_chroma(words, photometric(dataset)))
+    else:
+        pixels = displayed(words, dataset, hidden)
+    if hidden is not None:
+        pixels[hidden] = geometry.shutter_grey(dataset)
+    return geometry.upright(geometry.with_square_pixels(pixels, dataset), dataset)
 
 
 def _check_is_radiograph(dataset: Dataset) -> None:
@@ -82,6 +107,8 @@ def _decoding() -> Iterator[None]:
         yield
     except ImageError:
         raise
+    except MemoryError:
+        raise ImageError(NO_MEMORY) from None
     except Exception as error:  # a parser or decoder that meets damage can raise anything
         cause = " ".join(str(error).split())
         raise ImageError(f"is cut off or damaged DICOM ({cause}). Copy it again.") from None

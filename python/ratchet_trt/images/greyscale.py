@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,53 +12,38 @@ from pydicom import Dataset, uid
 
 from ..errors import ImageError
 from . import header
-from .arrays import BLANK, Pixels, full_scale, scaled, value_range
+from .arrays import BLANK, Pixels, coarse, grey_scale, scaled, value_range
+from .stored_bits import stored_values
 
 _PIXELS_AT_ONCE = 1 << 15  # numpy widens indices to 64 bits, and this many stay in the cache
+_LEAST_SPREAD = 0.2  # of the grey scale. With less, the guard would warn of low contrast
 _ROWS_APART = 8  # enough of a sample to judge an edge by
 
 
-def displayed(words: NDArray[Any], dataset: Dataset) -> Pixels:
-    """`words` are the pixels as they lie in the file, unused bits and all."""
-    stored, low, high = _stored_values(words, dataset)
+def displayed(words: NDArray[Any], dataset: Dataset, hidden: NDArray[Any] | None) -> Pixels:
+    """`words` are as they lie in the file, unused bits and all. `hidden` ones set no scale."""
+    stored, low, high = stored_values(words, dataset)
     padding = _padding(words, stored, dataset)
-    if padding is not None:
-        if padding.all():
+    sample = coarse(stored)
+    if masks := [mask for mask in (padding, hidden) if mask is not None]:
+        counts = ~functools.reduce(np.logical_or, masks)
+        if not counts.any():
             raise ImageError(BLANK)
-        low, high = value_range(stored[~padding])
+        low, high = value_range(stored[counts])
         stored = stored.clip(stored.dtype.type(low), stored.dtype.type(high))
+        sample = sample[coarse(counts)] if coarse(counts).any() else stored[counts]
     if stored.itemsize > 2:
-        pixels = _transformed(stored, dataset)
+        pixels = _transformed(stored, sample, dataset)
     else:
         # An image has millions of pixels but few values, so transform each value once.
         levels = np.arange(int(low), int(high) + 1)
         table = np.zeros(2**16, np.float32)
-        table[levels] = _transformed(levels, dataset)  # negative levels wrap round
+        table[levels] = _transformed(levels, sample, dataset)  # negative levels wrap round
         pixels = _looked_up(stored, table)
     # Padding surrounds the anatomy. If it reaches no corner, it is a level that the anatomy uses.
     if padding is not None and padding[[0, 0, -1, -1], [0, -1, 0, -1]].any():
         pixels[padding] = 0
     return pixels
-
-
-def _stored_values(words: NDArray[Any], dataset: Dataset) -> tuple[NDArray[Any], float, float]:
-    """The values and their range. Most files keep their unused bits clear, and need no pass."""
-    low, high = value_range(words)
-    width = 8 * words.itemsize
-    bits = min(dataset.get("BitsStored") or width, width)
-    limit = 2 ** (bits - (words.dtype.kind == "i"))
-    if words.dtype.kind == "f" or (-limit <= low and high < limit) or _is_jpeg(dataset):
-        return words, low, high
-    high_bit = dataset.get("HighBit") or 0
-    # A HighBit equal to BitsStored is a slip by one.
-    top = high_bit + 1 if bits < high_bit < width and (low < 0 or high >= 2**bits) else bits
-    stored = words << (width - top) >> (width - bits)
-    return stored, *value_range(stored)
-
-
-def _is_jpeg(dataset: Dataset) -> bool:
-    """Such a stream has no unused bits, and knows its depth better than the header does."""
-    return _syntax(dataset) in (*uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
 
 
 def _syntax(dataset: Dataset) -> uid.UID | None:
@@ -98,41 +85,50 @@ def _looked_up(stored: NDArray[Any], table: Pixels) -> Pixels:
     return pixels
 
 
-def _transformed(stored: NDArray[Any], dataset: Dataset) -> Pixels:
-    values = _modality_values(stored, dataset)
-    shown = _values_of_interest(values, dataset)
-    if shown is None:
-        is_raw = values is stored and stored.dtype.kind != "f"
-        low, high = value_range(values)
-        shown = scaled(values, *(full_scale(low, high) if is_raw else (low, high)))
-    return _presented(shown, dataset)
+def _transformed(stored: NDArray[Any], sample: NDArray[Any], dataset: Dataset) -> Pixels:
+    values, sample = (_modality_values(each, dataset) for each in (stored, sample))
+    if voi := next((voi for voi in _vois(dataset) if _shows(voi(sample))), None):
+        return _presented(voi(values), dataset)
+    counts = values is stored and stored.dtype.kind != "f"
+    return _presented(scaled(values, *grey_scale(sample, *value_range(values), counts)), dataset)
 
 
 def _modality_values(stored: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
-    if table := _LookupTable.find(dataset, "ModalityLUTSequence"):
+    if table := next(_LookupTable.all(dataset, "ModalityLUTSequence"), None):
         return table.apply(stored)
     slope = header.number(dataset, "RescaleSlope") or 1.0
     intercept = header.number(dataset, "RescaleIntercept") or 0.0
     return stored if (slope, intercept) == (1, 0) else stored * slope + intercept
 
 
-def _values_of_interest(values: NDArray[Any], dataset: Dataset) -> Pixels | None:
-    """None without a VOI, or with a placeholder that would leave no shade of grey."""
-    if table := _LookupTable.find(dataset, "VOILUTSequence"):
-        return scaled(table.apply(values), 0, table.white)
-    centre, width = header.number(dataset, "WindowCenter"), header.number(dataset, "WindowWidth")
-    if centre is None or width is None or width <= 0:
-        return None
-    offset = values.astype(np.float64) - centre
+def _vois(dataset: Dataset) -> Iterator[Callable[[NDArray[Any]], Pixels]]:
+    """The alternative views that a header offers, in a viewer's order."""
+    for table in _LookupTable.all(dataset, "VOILUTSequence"):
+        yield table.shown
     function = header.text(dataset, "VOILUTFunction")
+    centres, widths = (header.numbers(dataset, f"Window{part}") for part in ("Center", "Width"))
+    for centre, width in zip(centres, widths, strict=False):
+        if width > 0:
+            yield functools.partial(_windowed, centre=centre, width=width, function=function)
+
+
+def _windowed(values: NDArray[Any], centre: float, width: float, function: str) -> Pixels:
+    offset = values.astype(np.float64) - centre
     if function == "SIGMOID":
         ramp = np.tanh(2 * offset / width) / 2
     elif function == "LINEAR_EXACT" or width <= 1:
         ramp = offset / width
     else:
         ramp = (offset + 0.5) / (width - 1)
-    has_shades = np.count_nonzero(np.abs(ramp) < 0.5) > 1
-    return np.asarray(np.clip(ramp + 0.5, 0, 1), np.float32) if has_shades else None
+    return np.asarray(np.clip(ramp + 0.5, 0, 1), np.float32)
+
+
+def _shows(sample: Pixels) -> bool:
+    """Not so for a placeholder, or a view that was made for other data."""
+    greys = np.sort(sample, axis=None)
+    tail = len(greys) // 100
+    has_shades = np.count_nonzero(np.diff(greys)) > 1
+    return bool(has_shades and greys[-1 - tail] - greys[tail] >= _LEAST_SPREAD)
 
 
 def _presented(shown: Pixels, dataset: Dataset) -> Pixels:
@@ -141,9 +137,9 @@ def _presented(shown: Pixels, dataset: Dataset) -> Pixels:
         header.text(dataset, "PhotometricInterpretation") == "MONOCHROME1"
         or header.text(dataset, "PresentationLUTShape") == "INVERSE"
     )
-    if table := _LookupTable.find(dataset, "PresentationLUTSequence"):
+    if table := next(_LookupTable.all(dataset, "PresentationLUTSequence"), None):
         inverse = inverse and table.entries[0] <= table.entries[-1]
-        shown = scaled(table.apply(shown * (len(table.entries) - 1)), 0, table.white)
+        shown = table.shown(shown * (len(table.entries) - 1))
     return 1 - shown if inverse else shown
 
 
@@ -162,11 +158,12 @@ class _LookupTable:
         self.white = 2 ** (bits if used <= bits <= used + 1 else used) - 1  # many overstate `bits`
 
     @classmethod
-    def find(cls, dataset: Dataset, keyword: str) -> _LookupTable | None:
-        items = dataset.get(keyword)
-        if not items or not items[0].get("LUTData"):
-            return None
-        return cls(items[0], _syntax(dataset) == uid.ExplicitVRBigEndian)
+    def all(cls, dataset: Dataset, keyword: str) -> Iterator[_LookupTable]:
+        big_endian = _syntax(dataset) == uid.ExplicitVRBigEndian
+        return (cls(item, big_endian) for item in dataset.get(keyword) or () if item.get("LUTData"))
+
+    def shown(self, values: NDArray[Any]) -> Pixels:
+        return scaled(self.apply(values), 0, self.white)
 
     def apply(self, values: NDArray[Any]) -> NDArray[Any]:
         # A negative first value reads as a large one where the file does not state its type.

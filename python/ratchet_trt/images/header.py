@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
+import itertools
 import math
 import zlib
 from typing import IO, BinaryIO, cast
@@ -74,13 +76,23 @@ def text(dataset: Dataset, keyword: str) -> str:
     return written(dataset, keyword).partition("\\")[0].strip().upper()
 
 
+def numbers(dataset: Dataset, keyword: str) -> list[float]:
+    """The values of a decimal or integer string, as far as they are numbers."""
+    values = []
+    with contextlib.suppress(ValueError):
+        for part in written(dataset, keyword).replace(",", ".").split("\\"):
+            values.append(float(part))
+    return list(itertools.takewhile(math.isfinite, values))
+
+
 def number(dataset: Dataset, keyword: str) -> float | None:
-    """The first value of a decimal or integer string, if it is a number."""
-    try:
-        value = float(text(dataset, keyword).replace(",", "."))
-    except ValueError:
-        return None
-    return value if math.isfinite(value) else None
+    return next(iter(numbers(dataset, keyword)), None)
+
+
+def presentation_intent(dataset: Dataset) -> str:
+    kind = uid.UID(text(dataset, "SOPClassUID"), validation_mode=pydicom.config.IGNORE)
+    is_raw = kind.name.endswith("For Processing")
+    return "FOR PROCESSING" if is_raw else text(dataset, "PresentationIntentType")
 
 
 def body_part(dataset: Dataset) -> str:

@@ -13,14 +13,18 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from ..errors import ImageError
-from .arrays import CUT_OFF, Pixels, check_frames, check_size, from_samples
+from .arrays import CUT_OFF, NO_MEMORY, Pixels, check_frames, check_size, from_samples, turned
+from .extent import Extent
+from .jpeg import decode_jpeg
+from .other_formats import why_unknown
 
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
+_JPEGS = ("JPEG", "MPO")  # the latter is a camera's, with a preview after it
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _END_OF_JPEG = b"\xff\xd9"
 _EIGHT_BIT_MODES = ("L", "LA", "RGB", "RGBA")
 _PREMULTIPLIED_MODES = {"La": "LA", "RGBa": "RGBA"}
-_PHOTOMETRIC, _SAMPLE_FORMAT = 262, 339  # TIFF tags
+_PHOTOMETRIC, _ORIENTATION, _SAMPLE_FORMAT = 262, 274, 339  # TIFF tags
 # Pillow keeps the upper byte of 16-bit colour. With these raw modes it keeps the lower one.
 _LOWER_BYTE = {
     f"{bands};16{order}": f"{bands};16{other}"
@@ -36,9 +40,12 @@ def read_picture(file: IO[bytes]) -> Pixels:
 
             if (pixels := read_deep_tiff(file)) is not None:
                 return pixels
-        with Image.open(file, formats=_FORMATS) as picture:
-            check_size(picture.height, picture.width)
+        with _opened(file) as picture:
             _check_whole(picture, file)
+            if picture.format in _JPEGS:
+                file.seek(0)
+                orientation = picture.getexif().get(_ORIENTATION, 1)
+                return from_samples(turned(decode_jpeg(file.read()), orientation))
         with Image.open(file, formats=_FORMATS) as picture:
             raw_mode = _raw_mode(picture)
             samples = _samples(picture)
@@ -47,17 +54,41 @@ def read_picture(file: IO[bytes]) -> Pixels:
         return _pixels(samples, picture)
 
 
+def picture_extent(file: IO[bytes]) -> Extent:
+    with _decoding():
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        if file.read(4) in _TIFF_SIGNATURES:
+            from .tiff import tiff_extent
+
+            return tiff_extent(file, size)
+        with _opened(file) as picture:
+            bands = 1 if picture.mode == "L" or _is_deep(picture) else 4
+            depth = bands * (2 if "16" in _raw_mode(picture) else 1)
+            return Extent(picture.height * picture.width, depth, size)
+
+
+def _opened(file: IO[bytes]) -> ImageFile.ImageFile:
+    try:
+        picture = Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        raise ImageError(why_unknown(file)) from None
+    check_size(picture.height, picture.width)
+    return picture
+
+
 def from_picture(picture: Image.Image) -> Pixels:
     check_size(picture.height, picture.width)
     with _decoding():
         # Until Pillow has decoded a file, there is time to do that with more care.
-        if _raw_mode(picture) and picture.format in ("PNG", "TIFF"):
+        is_drafted = bool(getattr(picture, "decoderconfig", ()))  # to a smaller size
+        if _raw_mode(picture) and picture.format in ("PNG", "TIFF", *_JPEGS) and not is_drafted:
             file = getattr(picture, "fp", None)
             if file is None:
                 raise ImageError("was closed before its pixels were read. Give its path instead.")
             file.seek(0)
             return read_picture(io.BytesIO(file.read()))
-        if picture.format != "MPO":  # a camera's JPEG, with a preview after it
+        if picture.format not in _JPEGS:
             check_frames(getattr(picture, "n_frames", 1))
         return _pixels(_samples(picture), picture)
 
@@ -122,10 +153,8 @@ def _decoding() -> Iterator[None]:
         yield
     except ImageError:
         raise
-    except UnidentifiedImageError:
-        raise ImageError(
-            "is not an image, or its header is damaged. Expected DICOM, PNG, JPEG, TIFF or BMP."
-        ) from None
+    except MemoryError:
+        raise ImageError(NO_MEMORY) from None
     except Image.DecompressionBombError:
         raise ImageError("is too large: above the limit of 100 megapixels.") from None
     except Exception as error:  # a decoder that meets damage can raise anything

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import importlib.util
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
-from pydicom.encaps import get_frame
+from pydicom.encaps import encapsulate, get_frame
 from pydicom.pixels import pixel_array
 from pydicom.pixels.utils import get_expected_length
 
 from ..errors import ImageError
 from . import header
 from .arrays import CUT_OFF
+from .deep_jpeg import decode_deep_jpeg
+from .jpeg import decode_jpeg
 
 PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 
@@ -34,31 +35,31 @@ _FRAME_MARKERS = {
 _DECODERS = {
     uid.RLELossless: "pydicom",
     uid.JPEGBaseline8Bit: "pillow",
-    uid.JPEGExtended12Bit: "pylibjpeg",
     uid.JPEGLSNearLossless: "pyjpegls",
     uid.JPEG2000: "pylibjpeg",
 }
 
 
-def decode(dataset: Dataset) -> NDArray[Any]:
-    """Uncompressed grey pixels come as a view of the data, with their unused bits as they lie."""
-    image = _image_pixel_module(dataset)
-    syntax = image.file_meta.TransferSyntaxUID = _true_syntax(dataset)
-    if not syntax.is_compressed:
-        _check_length(image)
-        is_grey = image.PhotometricInterpretation.startswith("MONOCHROME")
-        words = pixel_array(image, view_only=is_grey, correct_unused_bits=not is_grey)
-    elif syntax == uid.JPEGLossless:
-        from .isolated import decode_in_helper
+class _Frame(NamedTuple):
+    """What a compressed stream says of itself."""
 
-        words = decode_in_helper(image)
-    elif syntax == uid.JPEGExtended12Bit and importlib.util.find_spec("libjpeg") is None:
-        raise ImageError(
-            "is 12-bit lossy JPEG, whose decoder is under the GPL and so not installed by default. "
-            "Run: pip install pylibjpeg-libjpeg"
-        )
+    syntax: uid.UID
+    precision: int
+    rows: int
+    columns: int
+    header_start: int
+
+
+def decode(dataset: Dataset) -> NDArray[Any]:
+    """The samples as they are stored: unused bits stay, and so does YCbCr."""
+    image = _image_pixel_module(dataset)
+    stated = getattr(dataset, "file_meta", Dataset()).get("TransferSyntaxUID")
+    if not _is_encapsulated(dataset, stated):
+        words = _uncompressed(image, _is_big_endian(dataset, stated))
+    elif stated == uid.RLELossless:
+        words = _decoded(image, stated)
     else:
-        words = pixel_array(image, decoding_plugin=_DECODERS[syntax])
+        words = _from_stream(image, stated)
     if words.shape[:2] != (dataset.Rows, dataset.Columns):
         raise ImageError("holds more frames than its header describes.")
     return words
@@ -83,20 +84,35 @@ def _image_pixel_module(dataset: Dataset) -> Dataset:
     return image
 
 
-def _true_syntax(dataset: Dataset) -> uid.UID:
-    """Headers can name the wrong compression, so the data has the last word."""
-    stated = getattr(dataset, "file_meta", Dataset()).get("TransferSyntaxUID")
-    is_encapsulated = (dataset.get("PixelData") or b"")[:4] == _ITEM and (
+def _is_encapsulated(dataset: Dataset, stated: uid.UID | None) -> bool:
+    return (dataset.get("PixelData") or b"")[:4] == _ITEM and (
         dataset["PixelData"].is_undefined_length or stated not in uid.UncompressedTransferSyntaxes
     )
-    if not is_encapsulated:
-        big_endian = stated == uid.ExplicitVRBigEndian or (
-            not stated and dataset.original_encoding[1] is False
-        )
-        return uid.ExplicitVRBigEndian if big_endian else uid.ExplicitVRLittleEndian
-    if stated == uid.RLELossless:
-        return uid.RLELossless
-    stream = get_frame(dataset.PixelData, 0, number_of_frames=1)
+
+
+def _is_big_endian(dataset: Dataset, stated: uid.UID | None) -> bool:
+    return stated == uid.ExplicitVRBigEndian if stated else dataset.original_encoding[1] is False
+
+
+def _uncompressed(image: Dataset, big_endian: bool) -> NDArray[Any]:
+    """A view of the data, where that is possible."""
+    syntax = uid.ExplicitVRBigEndian if big_endian else uid.ExplicitVRLittleEndian
+    image.file_meta.TransferSyntaxUID = syntax
+    _check_length(image)
+    is_grey = image.PhotometricInterpretation.startswith("MONOCHROME")
+    return pixel_array(image, raw=True, view_only=is_grey, correct_unused_bits=not is_grey)
+
+
+def _decoded(image: Dataset, syntax: uid.UID) -> NDArray[Any]:
+    image.file_meta.TransferSyntaxUID = syntax
+    return pixel_array(
+        image, decoding_plugin=_DECODERS[syntax], raw=True, correct_unused_bits=False
+    )
+
+
+def _from_stream(image: Dataset, stated: uid.UID | None) -> NDArray[Any]:
+    """Headers can name the wrong compression or depth, so the stream has the last word."""
+    stream = get_frame(image.PixelData, 0, number_of_frames=1)
     frame = _describe_jpeg(stream) or _describe_jpeg_2000(stream)
     if frame is None:
         raise ImageError(
@@ -104,33 +120,43 @@ def _true_syntax(dataset: Dataset) -> uid.UID:
             "Export it without compression."
         )
     # Some decoders meet these faults with a wrong picture, and report nothing.
-    syntax, precision, rows, columns = frame
-    if _END_OF_JPEG not in stream.rstrip(b"\0")[-16:]:
+    if (end := stream.rfind(_END_OF_JPEG, frame.header_start)) < 0:
         raise ImageError(CUT_OFF)
-    if not 2 <= precision <= 32 or (rows, columns) != (dataset.Rows, dataset.Columns):
+    if not 2 <= frame.precision <= 32 or (frame.rows, frame.columns) != (image.Rows, image.Columns):
         raise ImageError("is damaged: its compressed pixel data does not match its header.")
-    return uid.JPEGExtended12Bit if syntax == uid.JPEGBaseline8Bit and precision > 8 else syntax
+    stream = stream[: end + len(_END_OF_JPEG)]  # writers pad it with anything
+    del image.PixelData  # the element is the caller's too
+    image.PixelData = encapsulate([stream])
+    image.BitsStored = frame.precision
+    image.BitsAllocated = next(bits for bits in (8, 16, 32) if bits >= frame.precision)
+    if frame.syntax == uid.JPEGBaseline8Bit and frame.precision == 8:
+        # This refuses a scan that ends early. But it guesses a colour space, and pydicom does not.
+        if (samples := decode_jpeg(stream)).ndim == 2:
+            return samples.view("i1" if image.PixelRepresentation else "u1")
+    elif frame.syntax in (uid.JPEGBaseline8Bit, uid.JPEGLossless):
+        return decode_deep_jpeg(image)
+    return _decoded(image, frame.syntax)
 
 
-def _describe_jpeg(stream: bytes) -> tuple[uid.UID, int, int, int] | None:
-    """The syntax, precision, rows and columns in a JPEG or JPEG-LS frame header."""
+def _describe_jpeg(stream: bytes) -> _Frame | None:
+    """For JPEG and JPEG-LS."""
     at = len(_START_OF_JPEG)
     while stream.startswith(_START_OF_JPEG) and stream[at] == 0xFF:
         marker = stream[at + 1]
         if marker in _FRAME_MARKERS:
             precision, rows, columns = struct.unpack_from(">BHH", stream, at + 4)
-            return _FRAME_MARKERS[marker], precision, rows, columns
+            return _Frame(_FRAME_MARKERS[marker], precision, rows, columns, at)
         is_fill = marker == 0xFF
         at += 1 if is_fill else 2 + int.from_bytes(stream[at + 2 : at + 4], "big")
     return None
 
 
-def _describe_jpeg_2000(stream: bytes) -> tuple[uid.UID, int, int, int] | None:
+def _describe_jpeg_2000(stream: bytes) -> _Frame | None:
     at = stream.find(_START_OF_JPEG_2000)  # some writers put the boxes of a .jp2 file before it
     if at < 0:
         return None
     right, bottom, left, top, depth = struct.unpack_from(">4I18xB", stream, at + 8)
-    return uid.JPEG2000, (depth & 0x7F) + 1, bottom - top, right - left
+    return _Frame(uid.JPEG2000, (depth & 0x7F) + 1, bottom - top, right - left, at)
 
 
 def _check_length(image: Dataset) -> None:

@@ -15,3 +15,4 @@ class TaggedPixels:
     modality: str = ""
     body_part: str = ""
     view_position: str = ""
+    presentation_intent: str = ""

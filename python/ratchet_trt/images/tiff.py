@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, PREDICTOR, TiffFile, TiffPage
 
 from ..errors import ImageError
-from .arrays import CUT_OFF, Pixels, check_frames, check_size, from_samples
+from .arrays import CUT_OFF, Pixels, check_frames, check_size, from_samples, turned
+from .extent import Extent
 
 _GREY = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK)
 _BUILT_IN = (COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.PACKBITS)
@@ -31,8 +31,18 @@ def read_deep_tiff(file: IO[bytes]) -> Pixels | None:
             return None
         samples = page.asarray(squeeze=False, maxworkers=1)
     planes = np.moveaxis(samples[:, 0, ..., 0], 0, 2) if len(samples) > 1 else samples[0, 0]
-    pixels = from_samples(_upright(planes, page.tags.valueof("Orientation", 1)))
+    pixels = from_samples(turned(planes, page.tags.valueof("Orientation", 1)))
     return 1 - pixels if page.photometric == PHOTOMETRIC.MINISWHITE else pixels
+
+
+def tiff_extent(file: IO[bytes], size: int) -> Extent:
+    with TiffFile(file, name="", offset=0) as tiff:
+        page = tiff.pages.first
+        check_size(page.imagelength, page.imagewidth)
+        bands = page.samplesperpixel if page.photometric in _GREY else 4
+        return Extent(
+            page.imagelength * page.imagewidth, bands * np.dtype(page.dtype).itemsize, size
+        )
 
 
 def _suits_pillow(page: TiffPage) -> bool:
@@ -51,11 +61,3 @@ def _suits_pillow(page: TiffPage) -> bool:
             f"is TIFF of {kind} in an encoding that cannot be read. Save it without compression."
         )
     return True
-
-
-def _upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:
-    if orientation in (5, 6, 7, 8):
-        values = values.swapaxes(0, 1)
-    down = -1 if orientation in (3, 4, 7, 8) else 1
-    across = -1 if orientation in (2, 3, 6, 7) else 1
-    return values[::down, ::across]

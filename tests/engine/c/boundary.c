@@ -47,7 +47,8 @@ static ratchet_status load(const char* file, const ratchet_load_options* options
 
 static ratchet_status create(const ratchet_image* views, size_t count) {
   ratchet_study* created = study;
-  const ratchet_status status = ratchet_study_create(model, views, count, 0, &created);
+  const ratchet_status status =
+      ratchet_study_create(model, views, count, RATCHET_LENIENT, &created);
   assert((created != NULL) == (status == RATCHET_OK));
   ratchet_study_free(created);
   return status;
@@ -88,7 +89,7 @@ static void bad_options(void) {
   FAILS(load(path, LOAD(.precision = "int4")), ARGUMENT_ERROR, "but got 'int4'");
   FAILS(load(path, LOAD(.device = -1)), ARGUMENT_ERROR, "device must be 0 or more");
   FAILS(load(path, LOAD(.threads = -1)), ARGUMENT_ERROR, "threads must be from 1");
-  FAILS(ratchet_study_create(model, &image, 1, 2, &none), ARGUMENT_ERROR, "flags must be");
+  FAILS(ratchet_study_create(model, &image, 1, 3, &none), ARGUMENT_ERROR, "flags must be");
   FAILS(generate(OPTIONS(.max_tokens = INT32_MAX)), ARGUMENT_ERROR, "max_tokens must be");
   FAILS(generate(OPTIONS(.beam_size = -1)), ARGUMENT_ERROR, "beam_size must be");
   FAILS(generate(OPTIONS(.temperature = NAN)), ARGUMENT_ERROR, "temperature must be");
@@ -130,6 +131,10 @@ static void structs_of_other_releases(void) {
   SUCCEEDS(create(&views->known, 2));
   views[1].added = 1;
   FAILS(create(&views->known, 2), ARGUMENT_ERROR, "upgrade libratchet");
+  ratchet_image first = image; /* as release 0.1 had it */
+  first.struct_size = offsetof(ratchet_image, presentation_intent);
+  first.presentation_intent = (const char*)1;
+  SUCCEEDS(create(&first, 1));
   FAILS(generate(&(ratchet_generate_options){0}), ARGUMENT_ERROR, "struct_size must be sizeof");
   FAILS(load(path, &(ratchet_load_options){.struct_size = SIZE_MAX}), ARGUMENT_ERROR, "sizeof");
 
@@ -211,7 +216,7 @@ static void free_the_model_while_it_is_in_use(void) {
   ratchet_study* mixed[2] = {study, NULL};
   const ratchet_report* reports[2];
   SUCCEEDS(ratchet_model_load(path, LOAD(.backend = "cpu"), &model));
-  SUCCEEDS(ratchet_study_create(model, &image, 1, 0, &mixed[1]));
+  SUCCEEDS(ratchet_study_create(model, &image, 1, RATCHET_LENIENT, &mixed[1]));
   FAILS(ratchet_generate(mixed, 2, NULL, reports), ARGUMENT_ERROR, "from one model");
   ratchet_study_free(mixed[1]);
   ratchet_model_free(model);
@@ -223,7 +228,7 @@ int main(int argc, char** argv) {
   path = argv[1];
   for (int i = 0; i < SIDE * SIDE; ++i) pixels[i] = (float)(i % 7) / 7;
   SUCCEEDS(ratchet_model_load(path, LOAD(.backend = "cpu", .threads = 2), &model));
-  SUCCEEDS(ratchet_study_create(model, &image, 1, 0, &study));
+  SUCCEEDS(ratchet_study_create(model, &image, 1, RATCHET_LENIENT, &study));
   SUCCEEDS(ratchet_generate(&study, 1, NULL, &expected));
 
   null_pointers();

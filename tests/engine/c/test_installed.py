@@ -17,6 +17,7 @@ from support.models import attentive, scripted, tiny_with
 
 # Compiling the engine again would take minutes. tests/engine/arm builds it without Python.
 BUILD = ROOT / "build" / "dev"
+STRICT, LENIENT = 1, 2
 
 
 @pytest.fixture(scope="module")
@@ -122,11 +123,23 @@ def test_header_hints_and_strictness(load_checkpoint, in_c):
     views = [
         {"pixels": ratchet_trt.read_image(d), **h} for d, h in zip(datasets, hints, strict=True)
     ]
-    reports = in_c(views[:1], views[1:], views[::-1], max_tokens=4).reports
+    reports = in_c(views[:1], views[1:], views[::-1], max_tokens=4, flags=LENIENT).reports
     for report, study in zip(reports, [*datasets, datasets[::-1]], strict=True):
-        assert_as_in_python(report, model.generate(study, max_tokens=4))
+        assert_as_in_python(report, model.generate(study, max_tokens=4, strict=False))
     with pytest.raises(Failure, match=r"^3: The DICOM Modality is CT"):
-        in_c(views[:1], strict=1)
+        in_c(views[:1])
+    raw = [{"pixels": phantom(), "presentation_intent": "for processing"}]
+    assert in_c(raw).reports[0]["warnings"][0]["code"] == "unprocessed"
+    with pytest.raises(Failure, match=r"^3: The image is FOR PROCESSING"):
+        in_c(raw, flags=STRICT)
+
+
+def test_deep_values_are_scaled_as_in_python(load_checkpoint, in_c):
+    model = load_checkpoint(attentive(), threads=1)
+    hot, offset = phantom(1, 300, 200) * np.uint16(16), phantom(2) * np.uint16(9) + 20000
+    hot[5, 5] = 65535
+    for report, pixels in zip(in_c([hot], [offset]).reports, (hot, offset), strict=True):
+        assert_as_in_python(report, model.generate(pixels))
 
 
 @pytest.mark.parametrize(("threshold", "tags"), [(0.0, 16), (1.0, 1)], ids=["abnormal", "normal"])

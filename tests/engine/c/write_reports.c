@@ -54,7 +54,8 @@ static void set(const char* name, const char* value) {
                 {"type", &view->type, NULL},
                 {"modality", NULL, &view->modality},
                 {"body_part", NULL, &view->body_part},
-                {"view_position", NULL, &view->view_position}};
+                {"view_position", NULL, &view->view_position},
+                {"presentation_intent", NULL, &view->presentation_intent}};
   for (size_t i = 0; i < sizeof fields / sizeof *fields; ++i) {
     if (IS(fields[i].name) && fields[i].text) *fields[i].text = value;
     if (IS(fields[i].name) && fields[i].number) *fields[i].number = (int32_t)whole;
@@ -63,7 +64,7 @@ static void set(const char* name, const char* value) {
   if (IS("top_p")) generate.top_p = strtof(value, NULL);
   if (IS("seed")) seed = whole, generate.seed = &seed;
   if (IS("prefix")) prefix[generate.prefix_length++] = (int32_t)whole, generate.prefix = prefix;
-  if (IS("strict")) flags = RATCHET_STRICT;
+  if (IS("flags")) flags = (uint32_t)whole;
   if (IS("row_stride")) view->row_stride = whole;
   if (IS("end_of_study")) study_ends[study_count++] = view_count;
   if (IS("byte_count")) { /* ends a view */

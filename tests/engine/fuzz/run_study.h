@@ -43,7 +43,7 @@ inline void run_study(const ratchet_model* model, std::span<const ratchet_image>
                       const ratchet_generate_options& options) {
   ratchet_study* study = nullptr;
   const ratchet_report* report = nullptr;
-  if (succeeded(ratchet_study_create(model, views.data(), views.size(), 0, &study)) &&
+  if (succeeded(ratchet_study_create(model, views.data(), views.size(), RATCHET_LENIENT, &study)) &&
       succeeded(ratchet_generate(&study, 1, &options, &report))) {
     [[maybe_unused]] static const int once = std::fputs("An input was accepted.\n", stderr);
     for (const float logprob : std::span(report->logprobs, report->token_count)) {

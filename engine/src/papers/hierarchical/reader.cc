@@ -91,7 +91,7 @@ std::vector<Assessment> Reader::read(Session& session, std::span<const PreparedS
 
 Assessment Reader::read_study(Session& session, int slot, const PreparedStudy& study) const {
   Assessment assessment;
-  assessment.regions.resize(study.images);
+  assessment.regions.resize(study.images());
   std::vector<Rows> features;
   float abnormality = 0;
   for (const ChosenView& view : study.views) {

@@ -12,6 +12,7 @@ from pydicom import Dataset
 from pydicom.errors import BytesLengthException
 
 from ...errors import ImageError
+from ...images import ImageSource
 from ...report import Report
 from .author import Author
 from .heat_map import heat_maps
@@ -28,13 +29,18 @@ class DicomFiles:
     """By the index of each view that was read."""
 
 
-def write_dicom(report: Report, views: Sequence[Path], author: Author) -> DicomFiles:
-    """Each call makes new UIDs. Raises ImageError for a view that belongs to no DICOM study."""
+def write_dicom(
+    report: Report, views: Sequence[Path], author: Author, pictures: Sequence[ImageSource] = ()
+) -> DicomFiles:
+    """Each call makes new UIDs. Raises ImageError for a view that belongs to no DICOM study.
+
+    `pictures` are the views, if they are decoded already.
+    """
     # What identifies the study is copied as it is, even where it breaks the standard.
     with pydicom.config.disable_value_validation():
         try:
             sources = [read_source(view) for view in views]
-            maps = heat_maps(report, views, sources, author)
+            maps = heat_maps(report, pictures or views, sources, author)
             return DicomFiles(
                 _encoded(structured_report(report, sources, author), sources[0]),
                 {index: _encoded(image, sources[0]) for index, image in maps.items()},

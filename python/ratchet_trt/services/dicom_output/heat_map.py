@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -11,6 +10,8 @@ from pydicom import Dataset, uid
 
 from ...evidence.attention import is_cropped, select
 from ...evidence.drawing import overlay, radiographs
+from ...images import ImageSource
+from ...images.geometry import upright_orientation
 from ...images.header import body_part, written
 from ...report import DRAFT_NOTICE, Report
 from .author import Author
@@ -25,7 +26,7 @@ _INHERITED = ("BurnedInAnnotation", "LossyImageCompression")
 
 
 def heat_maps(
-    report: Report, views: Sequence[Path], sources: Sequence[Dataset], author: Author
+    report: Report, views: Sequence[ImageSource], sources: Sequence[Dataset], author: Author
 ) -> dict[int, Dataset]:
     """One for each view that was read, by its index."""
     series, maps = new_uid(), {}
@@ -54,7 +55,7 @@ def _derive(image: Dataset, source: Dataset) -> None:
     image.SourceImageSequence = [reference]
     image.ImageType = ["DERIVED", "SECONDARY"]
     image.DerivationDescription = f"{DRAFT_NOTICE} {_MEANING}"
-    image.PatientOrientation = written(source, "PatientOrientation")
+    image.PatientOrientation = upright_orientation(source)
     if body_part(source) == "CHEST":
         image.BodyPartExamined = "CHEST"
     else:  # required unless the part is known to be unpaired

@@ -127,8 +127,8 @@ def _describe_upload(rules: Rules) -> dict[str, Any]:
         "400": "An option or the form is wrong.",
         "401": "The API key is missing or wrong.",
         "408": f"The upload took more than {rules.client_timeout} s.",
-        "413": f"The upload is above {rules.max_upload_bytes // 10**6} MB.",
-        "422": "An image cannot be read, or `strict` refuses it.",
+        "413": f"The upload is above {rules.max_upload_bytes // 10**6} MB, or too large to decode.",
+        "422": "An image cannot be read, is no chest radiograph, or is refused by `strict`.",
         "429": "The service is busy. Try again after the seconds in `Retry-After`.",
     }
     error = {"schema": {"type": "object", "properties": {"error": {"type": "string"}}}}

@@ -16,13 +16,14 @@ from typing import Any, TypeVar
 
 from ... import _engine
 from ...api.model import Model, _Prepared
-from ...api.options import is_strict
+from ...api.options import strictness
 from ...errors import BackendError, RatchetError
 from ...report import Report
+from .memory import PixelMemory
 from .metrics import Metrics
-from .uploads import MAX_PIXELS, Image, check_one_study
+from .uploads import Image, check_one_study
 
-_MAX_READERS = 4  # each holds one study's pixels at full size
+_MAX_READERS = 4
 _Result = TypeVar("_Result")
 _log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Batcher:
         """Whether the back end has failed, and has written no report since."""
         self._readers = ThreadPoolExecutor(min(model.threads, _MAX_READERS), "reader")
         self._writer = ThreadPoolExecutor(1, "writer")
+        self._memory = PixelMemory()
         self._waiting: list[_Job] = []
         self._lock = threading.Lock()
 
@@ -61,9 +63,10 @@ class Batcher:
 
     def _enqueue(self, views: list[Image], options: dict[str, Any]) -> Future[Report]:
         checked = self.model._checked(options)
-        job = _Job(self.model._prepare(views, is_strict(options), MAX_PIXELS), options, checked)
-        if len(views) > 1:
-            check_one_study(views)
+        with self._memory.admitting(views):
+            if len(views) > 1:
+                check_one_study(views)
+            job = _Job(self.model._prepare(views, strictness(options)), options, checked)
         with self._lock:
             self._waiting.append(job)
         self._writer.submit(self._write_oldest)

@@ -19,6 +19,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from .memory import room_for_uploads
 from .metrics import Metrics
 
 _LARGEST_UPLOADS_HELD = 5
@@ -59,6 +60,7 @@ class Gate:
     def __init__(self, app: ASGIApp, rules: Rules, metrics: Metrics) -> None:
         self._app, self._rules, self._metrics = app, rules, metrics
         self._places: dict[object, int] = {}  # the bytes that each upload inside may hold
+        self._room = min(_LARGEST_UPLOADS_HELD * rules.max_upload_bytes, room_for_uploads())
         metrics.uploads_held.set_function(lambda: len(self._places))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -139,11 +141,12 @@ class Gate:
                 f"the upload is above the limit of {largest // 10**6} MB. "
                 "Compress the images, or start the service with a larger --max-upload-mb.",
             )
+        if size > self._room:
+            raise HTTPException(
+                413, f"the service has memory for uploads of only {self._room // 10**6} MB."
+            )
         self._places[place] = size
-        if (
-            len(self._places) > self._rules.max_requests
-            or sum(self._places.values()) > _LARGEST_UPLOADS_HELD * largest
-        ):
+        if len(self._places) > self._rules.max_requests or sum(self._places.values()) > self._room:
             raise HTTPException(429, "the service is busy. Try again soon.", {"Retry-After": "1"})
 
     async def _read(self, request: Request, place: object) -> bytes:

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
 from ...api.model import Model
-from ...report import Report
+from ...report import WARNING_CODES, Report
+
+_STATUSES = (200, 400, 401, 403, 404, 405, 408, 413, 415, 422, 429, 500)
 
 
 class Metrics:
@@ -36,6 +38,11 @@ class Metrics:
         self._batch_size = Histogram(
             "ratchet_batch_size", "Studies in a batch.", buckets=(1, 2, 4, 8, 16), registry=registry
         )
+        # An alert on an increase would miss the first event of a series that begins with it.
+        for status in _STATUSES:
+            self._requests.labels(status)
+        for code in WARNING_CODES:
+            self._warnings.labels(code)
 
     def answered(self, status: int, seconds: float) -> None:
         self._requests.labels(status).inc()

@@ -37,7 +37,10 @@ class Options(BaseModel):
     top_p: float | None = Field(None, description="Sample from this much probability.")
     seed: int | None = Field(None, description="Make sampling repeatable.")
     prefix: str | None = Field(None, max_length=10_000, description="Begin with this text.")
-    strict: bool | None = Field(None, description="Make a warning about the image an error.")
+    strict: bool | None = Field(
+        None,
+        description="Refuse an image at every doubt, or at none. Unset, only if no chest.",
+    )
     draft: bool | None = Field(None, description="Allow speculative decoding. True by default.")
 
     def given(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import Future
 
 from pynetdicom import _config
 from pynetdicom.dul import DULServiceProvider
@@ -24,9 +25,25 @@ _log = logging.getLogger(__name__)
 
 
 def work_for_ever(reporter: Reporter, sender: Sender) -> None:
-    while True:
-        if not any([reporter.work(), sender.work()]):
-            time.sleep(_POLL_SECONDS)
+    """The sender has a thread of its own, so that a slow archive holds up no report."""
+    sending: Future[None] = Future()
+
+    def send() -> None:
+        try:
+            while True:
+                _work_or_rest(sender)
+        except BaseException as error:
+            sending.set_exception(error)
+
+    threading.Thread(target=send, name="sender", daemon=True).start()
+    while not sending.done():
+        _work_or_rest(reporter)
+    sending.result()
+
+
+def _work_or_rest(worker: Reporter | Sender) -> None:
+    if not worker.work():
+        time.sleep(_POLL_SECONDS)
 
 
 @contextlib.contextmanager

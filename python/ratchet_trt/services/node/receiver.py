@@ -9,23 +9,21 @@ import socketserver
 import ssl
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import cast
 
 from pydicom import uid
 from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
 from pynetdicom.pdu_primitives import A_ASSOCIATE
-from pynetdicom.transport import ThreadedAssociationServer
 
 from ...errors import RatchetError
 from ...images.header import MANUFACTURER, read_header, study_identity, written
 from ..dicom_output.instance import missing_uids
+from .connections import SILENT_SECONDS, Server, watch
 from .peers import Caller
 from .spool import Spool, study_of
 
-MAX_OBJECT_BYTES = 256 << 20
 _MAX_ASSOCIATIONS = 16
 _PDU_BYTES = 128 << 10
-_SILENT_SECONDS = 60
 
 _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _CALLER_NOT_RECOGNISED = (1, 1, 3)
@@ -66,15 +64,16 @@ def receiving(
     """Serves on other threads, and yields the port."""
     entity = AE(title)
     entity.maximum_associations, entity.maximum_pdu_size = _MAX_ASSOCIATIONS, _PDU_BYTES
-    entity.network_timeout = _SILENT_SECONDS
+    entity.network_timeout = SILENT_SECONDS
     entity.add_supported_context(_VERIFICATION)
     handlers: list[evt.EventHandlerType] = [
         (evt.EVT_REQUESTED, _negotiate, [callers]),
-        (evt.EVT_PDU_RECV, _limit_size),
+        (evt.EVT_CONN_OPEN, watch),
+        (evt.EVT_ACCEPTED, _note_useless),
         (evt.EVT_C_STORE, _store, [spool]),
     ]
     try:
-        server = entity.make_server(address, None, None, tls, handlers, _Server)
+        server = entity.make_server(address, None, None, tls, handlers, Server)
     except OSError as error:
         raise RatchetError(
             f"cannot listen on {address[0]} port {address[1]}: {error.strerror}. "
@@ -86,26 +85,6 @@ def receiving(
     finally:
         socketserver.BaseServer.shutdown(server)  # pynetdicom's is for servers that it started
         server.server_close()
-
-
-class _Server(ThreadedAssociationServer):
-    """pynetdicom shakes hands in its accepting thread, which one silent caller would stop."""
-
-    daemon_threads = True
-    request_queue_size = 64
-
-    def get_request(self) -> Any:
-        return socketserver.TCPServer.get_request(self)
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        request.settimeout(_SILENT_SECONDS)
-        if self.ssl_context:
-            try:
-                request = self.ssl_context.wrap_socket(request, server_side=True)
-            except OSError as error:
-                _log.warning("TLS with a caller at %s failed: %s", client_address[0], error)
-                return
-        super().finish_request(request, client_address)
 
 
 def _negotiate(event: evt.Event, callers: Sequence[Caller]) -> None:
@@ -123,15 +102,9 @@ def _negotiate(event: evt.Event, callers: Sequence[Caller]) -> None:
     ]
 
 
-def _limit_size(event: evt.Event) -> None:
-    """pynetdicom gathers an object in memory, however large."""
-    message = event.assoc.dimse.message
-    if message and message.data_set and message.data_set.tell() > MAX_OBJECT_BYTES:
-        _log.warning(
-            "Refused an object above %d MiB from %s.", MAX_OBJECT_BYTES >> 20, _host(event)
-        )
-        event.assoc.dimse.message = None
-        event.assoc.abort()
+def _note_useless(event: evt.Event) -> None:
+    if not event.assoc.accepted_contexts:
+        _log.warning("Refused every SOP class or transfer syntax that %s offered.", _host(event))
 
 
 def _store(event: evt.Event, spool: Spool) -> int:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import logging
 import sqlite3
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydicom import uid
 
 from ...api.model import Model
-from ...errors import BackendError, ImageError
-from ...images import read_image
+from ...errors import BackendError, ImageError, NotChestError
+from ...images import TaggedPixels, extent_of, read_view
 from ...images.header import read_header, text
+from ...images.isolated import run_isolated
 from ...report import Report, ReportWarning
 from ..dicom_output import Author, write_dicom
 from .backoff import Backoff
@@ -20,8 +23,10 @@ from .spool import Spool, instance_of
 
 MAX_VIEWS = 16
 MAX_ATTEMPTS = 5
-_STUDIES_AT_A_TIME = 16  # before the sender has its turn
+MAX_PIXELS = 256 * 10**6  # of all views, which are held together
+_STUDIES_AT_A_TIME = 16  # before it looks for views that have come meanwhile
 _RADIOGRAPHS = (uid.ComputedRadiographyImageStorage, uid.DigitalXRayImageStorageForPresentation)
+_NOT_CHEST = "It is not a chest radiograph (not_chest), by its picture or its tags."
 _LATE = ReportWarning(
     "late_images",
     "This study has an earlier draft. This one is only of images that arrived after it. Read both.",
@@ -32,10 +37,15 @@ _log = logging.getLogger(__name__)
 
 class Reporter:
     def __init__(
-        self, spool: Spool, model: Model, author: Author, max_tokens: int, quiet_seconds: float
+        self,
+        spool: Spool,
+        model: Model,
+        author: Author,
+        options: Mapping[str, Any],
+        quiet_seconds: float,
     ) -> None:
         self._spool, self._model, self._author = spool, model, author
-        self._max_tokens, self._quiet_seconds = max_tokens, quiet_seconds
+        self._options, self._quiet_seconds = options, quiet_seconds
         # Not the files' times: after a restart, a sender may be about to retry the other view.
         self._first_seen: dict[Path, float] = {}
         self._backoff = Backoff()
@@ -93,40 +103,59 @@ class Reporter:
                 image.unlink()
                 _log.info("Study %s: ignored a duplicate.", study)
             elif reason := _why_no_radiograph(image):
-                self._set_aside(study, {image: reason})
+                self._skip(study, image, reason)
             else:
                 copies.setdefault(instance_of(image), image)
-        views = list(copies.values())
+        views = self._read(study, list(copies.values()))
         if not views or not (report := self._generate(study, views)):
             return
         if reported:
             report.warnings.append(_LATE)
-        failed = (i for i in self._spool.set_aside_from(study) if not _why_no_radiograph(i))
+        failed = (i for i in self._spool.failed.unread_from(study) if not _why_no_radiograph(i))
         if lost := set(map(instance_of, failed)) - reported - copies.keys():
             message = f"Written without {len(lost)} of the study's images, which could not be read."
             report.warnings.append(ReportWarning("views_ignored", message))
-        files = write_dicom(report, views, self._author)
+        files = write_dicom(report, list(views), self._author, list(views.values()))
         maps = {f"heat-map-{index + 1}.dcm": data for index, data in files.heat_maps.items()}
-        self._spool.commit(views, {"report.dcm": files.report, **maps})
+        self._spool.commit(list(views), {"report.dcm": files.report, **maps})
         codes = ", ".join(warning.code for warning in report.warnings) or "none"
         _log.info("Study %s: reported. Views: %d. Warnings: %s.", study, len(views), codes)
 
-    def _generate(self, study: str, views: list[Path]) -> Report | None:
-        """None, once the views that spoilt it are out of the way."""
-        if len(views) > MAX_VIEWS:
-            raise ImageError(f"the study has {len(views)} radiographs. The limit is {MAX_VIEWS}.")
-        try:
-            return self._model.generate(views, max_tokens=self._max_tokens)
-        except ImageError:
-            reasons = {view: reason for view in views if (reason := _why_unreadable(view))}
-            if not reasons:
-                raise
+    def _read(self, study: str, images: list[Path]) -> dict[Path, TaggedPixels]:
+        """Nothing, once the images that spoilt it are out of the way."""
+        if len(images) > MAX_VIEWS:
+            raise ImageError(f"the study has {len(images)} radiographs. The limit is {MAX_VIEWS}.")
+        views, reasons = {}, {}
+        for image in images:
+            try:
+                views[image] = run_isolated(read_view, image, _pixels_in(image))
+            except ImageError as error:
+                reasons[image] = str(error)
+            if sum(view.pixels.size for view in views.values()) > MAX_PIXELS:
+                raise ImageError(f"the study has more than {MAX_PIXELS // 10**6} megapixels.")
         self._set_aside(study, reasons)
+        return {} if reasons else views
+
+    def _generate(self, study: str, views: dict[Path, TaggedPixels]) -> Report | None:
+        """None, once the views that are no chest are out of the way."""
+        try:
+            report = self._model.generate(list(views.values()), **self._options)
+            strays = [i for i, view in zip(views, report.views, strict=True) if not view.is_chest]
+            if not strays or self._options.get("strict") is False:
+                return report
+        except NotChestError:
+            strays = list(views)
+        for image in strays:
+            self._skip(study, image, _NOT_CHEST)
         return None
+
+    def _skip(self, study: str, image: Path, reason: str) -> None:
+        note = self._spool.failed.keep(image, reason, skipped=True)
+        _log.info("Study %s: skipped an image that is no chest radiograph. See %s", study, note)
 
     def _set_aside(self, study: str, reasons: dict[Path, str]) -> None:
         for image, reason in reasons.items():
-            note = self._spool.set_aside(image, reason)  # not logged: it may quote the header
+            note = self._spool.failed.keep(image, reason)  # not logged: it may quote the header
             _log.warning("Study %s: an image cannot be reported, and is kept. See %s", study, note)
 
 
@@ -134,8 +163,8 @@ def _why_no_radiograph(image: Path) -> str | None:
     try:
         with image.open("rb") as file:
             header = read_header(file)
-    except OSError as error:
-        return f"It cannot be read: {error}"
+    except OSError:
+        return None  # reading its pixels will give the reason
     sop_class, modality = uid.UID(text(header, "SOPClassUID")), text(header, "Modality")
     # Scanned film counts. Another program's coloured overlay must not, or the two could loop.
     is_film = (
@@ -148,9 +177,6 @@ def _why_no_radiograph(image: Path) -> str | None:
     return f"It is no radiograph for presentation, but {sop_class.name} of modality {modality}."
 
 
-def _why_unreadable(image: Path) -> str | None:
-    try:
-        read_image(image)
-    except ImageError as error:
-        return str(error)
-    return None
+def _pixels_in(image: Path) -> int:
+    with image.open("rb") as file:
+        return extent_of(file).pixels

@@ -6,20 +6,23 @@ import logging
 import socket
 import ssl
 from pathlib import Path
+from typing import cast
 
 from pydicom import uid
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
+from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.status import code_to_category
 
 from .backoff import Backoff
 from .peers import Archive
 from .spool import Spool, study_of
 
-_FILES_AT_A_TIME = 64  # before the reporter has its turn
+_FILES_AT_A_TIME = 64
 _CONNECT_SECONDS = 10
 _SILENT_SECONDS = 60
 _ALREADY_STORED = 0x0111
+_TRANSIENT = 2
 
 _log = logging.getLogger(__name__)
 
@@ -94,10 +97,16 @@ class Sender:
         if association.is_established:
             return association
         if association.is_rejected:
-            raise ConnectionError("it rejects the call. Check both AE titles in its settings")
+            raise ConnectionError(_why_rejected(cast(A_ASSOCIATE, association.acceptor.primitive)))
         if association.rejected_contexts:
             raise ConnectionError("it takes neither Basic Text SR nor Secondary Capture")
         raise ConnectionError(faults.last or "it hung up or is silent. Check its TLS settings")
+
+
+def _why_rejected(answer: A_ASSOCIATE) -> str:
+    is_busy = answer.result == _TRANSIENT
+    advice = "It is busy for now" if is_busy else "Check both AE titles in its settings"
+    return f"it rejects the call ({answer.reason_str}). {advice}"
 
 
 class _ConnectionFaults(logging.Handler):

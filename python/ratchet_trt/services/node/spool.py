@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import glob
 import hmac
 import json
 import os
@@ -16,8 +17,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ...base.atomic import replacing
 from ...errors import RatchetError
+from .durable import sync, write
+from .failed import DEFAULT_BYTES, FailedImages
 
 VERSION = 1
 REMEMBERED_IMAGES = 1_000_000
@@ -35,12 +37,12 @@ def instance_of(image: Path) -> str:
 
 
 class Spool:
-    """`store` is for any thread, and the rest for the one that opened the spool."""
+    """`store` is for any thread, `results` and `delivered` for one, and the rest for its opener."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, most_failed_bytes: int = DEFAULT_BYTES) -> None:
         self._folder = folder
         self._inbox, self._outbox = folder / "inbox", folder / "outbox"
-        self._attempts, self.failed = folder / "attempts", folder / "failed"
+        self._attempts = folder / "attempts"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.ExitStack() as opened:
             opened.callback(os.close, lock := os.open(folder, os.O_RDONLY))
@@ -53,6 +55,7 @@ class Spool:
             self._salt = self._read_salt()
             self._memory = opened.enter_context(contextlib.closing(self._open_memory()))
             self._tidy()
+            self.failed = FailedImages(folder / "failed", most_failed_bytes)
             self.close = opened.pop_all().close
 
     def store(self, study: Sequence[str], instance: str, data: bytes) -> Path:
@@ -60,9 +63,11 @@ class Spool:
         disk = shutil.disk_usage(self._folder)
         if disk.free - len(data) < min(_RESERVE, disk.total // 4):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if not self.failed.make_room():
+            raise OSError(errno.EDQUOT, f"{self.failed.folder} is full. Move its images away")
         parts = (json.dumps(study).encode(), instance.encode(), data)
         name = "-".join(hmac.digest(self._salt, part, "sha256").hex()[:24] for part in parts)
-        _write(image := self._inbox / f"{name}.dcm", data)
+        write(image := self._inbox / f"{name}.dcm", data)
         return image
 
     def studies(self) -> dict[str, list[Path]]:
@@ -75,7 +80,7 @@ class Spool:
 
     def finish_commits(self) -> None:
         """Completes those that were stopped after their rename. `reported` relies on it."""
-        for listing in list(self._outbox.glob("[!.]*/instances")):
+        for listing in self._in_outbox("instances"):
             self._remember(listing)
 
     def reported(self, study: str) -> set[str]:
@@ -90,7 +95,7 @@ class Spool:
         instances = "\n".join(map(instance_of, images)).encode()
         try:
             for file, data in {**results, "instances": instances}.items():
-                _write(partial / file, data)
+                write(partial / file, data)
             partial.rename(self._outbox / name)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -100,24 +105,14 @@ class Spool:
 
     def results(self) -> list[Path]:
         """What is yet to be delivered, oldest first."""
-        files = sorted(self._outbox.glob("[!.]*/*.dcm"), key=os.path.getmtime)
+        files = sorted(self._in_outbox("*.dcm"), key=os.path.getmtime)
         if files:
-            _sync(self._outbox)  # a commit may have been stopped just after its rename
+            sync(self._outbox)  # a commit may have been stopped just after its rename
         return files
 
     def delivered(self, result: Path) -> None:
         result.unlink()
         _remove_if_empty(result.parent)
-
-    def set_aside(self, image: Path, reason: str) -> Path:
-        """Keeps an image for the operator, and returns the file that says why."""
-        note = self.failed / f"{image.stem}.txt"
-        _write(note, f"{reason}\n".encode(errors="backslashreplace"))
-        image.replace(self.failed / image.name)
-        return note
-
-    def set_aside_from(self, study: str) -> list[Path]:
-        return list(self.failed.glob(f"{study}-*.dcm"))
 
     def begin_attempt(self, study: str) -> int:
         """Returns how many attempts in a row were begun before, and never ended."""
@@ -128,20 +123,25 @@ class Spool:
     def end_attempt(self, study: str) -> None:
         (self._attempts / study).unlink()
 
+    def _in_outbox(self, pattern: str) -> list[Path]:
+        """Unlike Path.glob, this one lets another thread remove a folder meanwhile."""
+        names = glob.glob(f"*/{pattern}", root_dir=self._outbox)  # noqa: PTH207
+        return [self._outbox / name for name in names]
+
     def _tidy(self) -> None:
         """Makes the folders, and clears them of what a kill left half done."""
-        for part in (self._inbox, self._outbox, self._attempts, self.failed):
+        for part in (self._inbox, self._outbox, self._attempts, self._folder / "failed"):
             part.mkdir(mode=0o700, exist_ok=True)
             for partial in part.glob(".*.partial"):
                 (shutil.rmtree if partial.is_dir() else os.unlink)(partial)
-        _sync(self._folder)
+        sync(self._folder)
         for entry in self._outbox.iterdir():
             _remove_if_empty(entry)
         for study in {tally.name for tally in self._attempts.iterdir()} - self.studies().keys():
             self.end_attempt(study)
 
     def _remember(self, listing: Path) -> None:
-        _sync(self._outbox)
+        sync(self._outbox)
         rows = [(instance,) for instance in listing.read_text().split()]
         with self._memory:
             self._memory.executemany("INSERT OR IGNORE INTO reported VALUES (?)", rows)
@@ -155,7 +155,7 @@ class Spool:
     def _read_salt(self) -> bytes:
         file = self._folder / "spool.json"
         if not file.exists():
-            _write(file, json.dumps({"version": VERSION, "salt": secrets.token_hex()}).encode())
+            write(file, json.dumps({"version": VERSION, "salt": secrets.token_hex()}).encode())
         try:
             settings = json.loads(file.read_bytes())
             if settings["version"] != VERSION:
@@ -178,20 +178,6 @@ class Spool:
                 f"{file}: {error}. If it is damaged, remove it: that only forgets duplicates."
             ) from None
         return memory
-
-
-def _write(file: Path, data: bytes) -> None:
-    with replacing(file) as partial:
-        partial.write_bytes(data)
-    _sync(file.parent)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -1,0 +1,36 @@
+"""Which bits of each word are the pixel (PS3.5 8.1.1)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from .arrays import value_range
+
+_ROWS_COMPARED = 256
+
+
+def stored_values(words: NDArray[Any], dataset: Dataset) -> tuple[NDArray[Any], float, float]:
+    """The values and their range. Most files keep their unused bits clear, and need no pass."""
+    low, high = value_range(words)
+    width = 8 * words.itemsize
+    bits = min(dataset.get("BitsStored") or width, width)
+    limit = 2 ** (bits - (words.dtype.kind == "i"))
+    if words.dtype.kind == "f" or (-limit <= low and high < limit):
+        return words, low, high
+    high_bit = dataset.get("HighBit") or 0
+    # A HighBit equal to BitsStored is a slip by one.
+    top = high_bit + 1 if bits < high_bit < width and (low < 0 or high >= 2**bits) else bits
+    stored = words << (width - top) >> (width - bits)
+    return (words, low, high) if _wraps_round(stored, words) else (stored, *value_range(stored))
+
+
+def _wraps_round(stored: NDArray[Any], words: NDArray[Any]) -> bool:
+    """Dropping an overlay's bits smooths a picture. Dropping some of its own adds false edges."""
+    changed = np.flatnonzero((stored != words).any(axis=1))
+    rows = changed[:: 1 + len(changed) // _ROWS_COMPARED]
+    after, before = (np.abs(np.diff(each[rows].astype(np.int64))).sum() for each in (stored, words))
+    return bool(after > before)
