@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ratchet_trt import ImageError, Report, Sentence
-from support.images import no_chest, encoded, phantom
+from support.images import encoded, no_chest, phantom
 from support.markers import BRIGHT, DARK, centre, marked, peak, pointing, warmth
 from support.models import scripted
 

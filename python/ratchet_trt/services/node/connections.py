@@ -67,7 +67,7 @@ def watch(event: evt.Event) -> None:
 
 class _Call:
     def __init__(self, opened: evt.Event) -> None:
-        self._association, self._host = opened.assoc, opened.address[0]
+        self._association, self._host = opened.assoc, opened.assoc.requestor.address
         self._is_explained = False
         self._last_read = b""
         connection = cast(AssociationSocket, self._association.dul.socket)
