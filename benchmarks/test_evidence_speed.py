@@ -10,7 +10,7 @@ from ratchet_trt.bench import sample_image
 @pytest.fixture(scope="module")
 def report():
     with ratchet_trt.load(backend="cpu") as model:
-        return model.generate(sample_image(), min_tokens=128, max_tokens=128)
+        return model.generate(sample_image(), min_tokens=128, max_tokens=128, strict=False)
 
 
 @pytest.mark.parametrize(("side", "kept"), [(512, 512), (3000, 500)])

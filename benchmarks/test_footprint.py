@@ -22,7 +22,7 @@ import ratchet_trt
 started = time.perf_counter()
 model = ratchet_trt.load(sys.argv[1], backend="cpu", threads=2)
 load_ms = (time.perf_counter() - started) * 1000
-report = model.generate(sys.argv[2], min_tokens=128, max_tokens=128)
+report = model.generate(sys.argv[2], min_tokens=128, max_tokens=128, strict=False)
 
 started = time.process_time()
 time.sleep(1)

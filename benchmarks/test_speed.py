@@ -39,7 +39,7 @@ def test_report(benchmark, model):
 
 
 def test_first_token(benchmark, model):
-    assert len(benchmark(model.generate, sample_image(), min_tokens=1, max_tokens=1).tokens) == 1
+    assert len(benchmark(model.generate, sample_image(), **exactly(1, draft=True)).tokens) == 1
 
 
 def test_batch_of_16(benchmark, model):

@@ -101,7 +101,7 @@ def test_tapping_on_a_phone(visit, report):
 def test_several_views(visit, load_checkpoint):
     frontal = np.zeros((700, 500), np.uint8)
     frontal[105:195, 205:295] = 255
-    report = load_checkpoint(scripted(["Here"])).generate([no_chest(), frontal], strict=False)
+    report = load_checkpoint(scripted(["Here"])).generate([no_chest() // 16, frontal], strict=False)
     page = visit(report.to_html())
     word(page, "Here").hover()
     assert_lit(page, (200, 100, 300, 200), size=(500, 700), view=1)

@@ -113,9 +113,11 @@ def study(large_heart, opacity):
 
 @pytest.mark.parametrize(("large_heart", "opacity"), CASES)
 def test_every_module_follows_the_picture(model, large_heart, opacity):
-    report = model.generate(study(large_heart, opacity))
+    report = model.generate(study(large_heart, opacity), strict=False)
     assert report.lung_boxes == [None, pytest.approx(LUNGS, abs=5)]
-    frontal = model.generate(study(large_heart, opacity)[1])  # the lateral view shows neither
+    frontal = model.generate(
+        study(large_heart, opacity)[1], strict=False
+    )  # the lateral view shows neither
     assert (frontal.abnormality >= 0.5) == bool(large_heart or opacity)
     assert set(report.reported_tags) == {
         *["Cardiomegaly"] * large_heart,
@@ -128,7 +130,7 @@ def test_every_module_follows_the_picture(model, large_heart, opacity):
 
 
 def test_the_patch_map_points_at_the_finding(model):
-    patches = model.generate(study(1, 0)).patch_map[1]
+    patches = model.generate(study(1, 0), strict=False).patch_map[1]
     assert patches[3].mean() > patches[0].mean() + 0.1
 
 
@@ -140,9 +142,9 @@ def test_a_lost_stage_is_repeated_with_those_that_learnt_from_it(model, data, tm
     work = shutil.copytree(data / "work", tmp_path / "work")
     (work / "triplets.pt").unlink()
     before = {file: file.stat().st_mtime_ns for file in [*work.glob("*.pt"), *work.glob("*.npy")]}
-    again = run(data, tmp_path / "again.ratchet", work).generate(study(1, 1))
+    again = run(data, tmp_path / "again.ratchet", work).generate(study(1, 1), strict=False)
     assert [f.name for f in before if f.stat().st_mtime_ns != before[f]] == ["adnet.pt"]
-    first = model.generate(study(1, 1))
+    first = model.generate(study(1, 1), strict=False)
     assert again.abnormality == first.abnormality
     assert (again.logprobs, again.tags) == (first.logprobs, first.tags)
 
@@ -170,13 +172,15 @@ def test_too_few_positives_are_refused_before_any_training(data, tmp_path):
 
 def test_the_ablations_share_a_work_folder(model, data, tmp_path):
     work = shutil.copytree(data / "work", tmp_path / "work")
-    ungated = run(data, tmp_path / "a.ratchet", work, without="adnet").generate(study(0, 0)[1])
-    assert [name for name, _ in model.generate(study(0, 0)[1]).tags] == ["normal"]
+    ungated = run(data, tmp_path / "a.ratchet", work, without="adnet").generate(
+        study(0, 0)[1], strict=False
+    )
+    assert [name for name, _ in model.generate(study(0, 0)[1], strict=False).tags] == ["normal"]
     assert {name for name, _ in ungated.tags} == {"Cardiomegaly", "Lung Opacity"}
 
     single = run(data, tmp_path / "b.ratchet", work, without="impression-decoder")
     assert not any("impression" in name for name in read_checkpoint(tmp_path / "b.ratchet").weights)
-    assert single.generate(study(1, 0)).impression == "Cardiomegaly."
+    assert single.generate(study(1, 0), strict=False).impression == "Cardiomegaly."
 
 
 def few_of(data):
@@ -198,8 +202,8 @@ def test_fine_tuning_learns_new_words_and_keeps_what_the_model_sees(model, data,
     assert result.exit_code == 0, result.stderr
     assert "crfenet" not in result.stderr
     tuned = ratchet_trt.load(tmp_path / "tuned.ratchet", backend="cpu")
-    assert tuned.generate(study(0, 0)).impression == "No opacity."
-    assert tuned.generate(study(1, 0)).reported_tags == ["Cardiomegaly"]
+    assert tuned.generate(study(0, 0), strict=False).impression == "No opacity."
+    assert tuned.generate(study(1, 0), strict=False).reported_tags == ["Cardiomegaly"]
     assert "Before that" in tuned.card["data"]
 
 
@@ -221,7 +225,10 @@ def test_the_preset_runs_with_only_studies(data, tmp_path):
     assert "Non-commercial" in trained.card["licence"]
     image = phantoms.frontal(1, 0, 0)[0]
     bundled = ratchet_trt.load("hierarchical", backend="cpu")
-    assert trained.generate(image).lung_box == bundled.generate(image).lung_box
+    assert (
+        trained.generate(image, strict=False).lung_box
+        == bundled.generate(image, strict=False).lung_box
+    )
 
 
 @pytest.mark.parametrize(

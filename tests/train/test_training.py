@@ -71,7 +71,7 @@ def staged(collection, tmp_path_factory):
 
 
 def says(model, *case):
-    report = model.generate(phantoms.frontal(99, *case)[0])
+    report = model.generate(phantoms.frontal(99, *case)[0], strict=False)
     return {sentence.text for sentence in report.sentences[:2]}
 
 
@@ -88,7 +88,7 @@ def test_a_findings_attention_is_on_its_side_of_the_chest(staged):
     model, sides = ratchet_trt.load(staged, backend="cpu"), set()
     for seed in range(100, 108):
         pixels, (x, _) = phantoms.frontal(seed, 0, 1)
-        report = model.explain(pixels, phantoms.LUNGS[1])
+        report = model.explain(pixels, phantoms.LUNGS[1], strict=False)
         by_column = report.attention.mean(axis=(0, 1)).sum(axis=0)
         assert (by_column[4:].sum() > 0.5) == (x > 32)
         sides.add(x)
@@ -173,7 +173,9 @@ def test_a_frozen_encoder_stays_as_it_was_while_the_decoder_learns(collection, t
     stem = torch.tensor(learnt.weights["encoder.conv0.weight"]).flatten(1)
     alike = functional.cosine_similarity(stem, start.conv0.weight.detach().flatten(1))
     assert_allclose(alike, 1, atol=1e-6)
-    report = ratchet_trt.load(tmp_path / "model.ratchet").generate(phantoms.frontal(99, 0, 0)[0])
+    report = ratchet_trt.load(tmp_path / "model.ratchet").generate(
+        phantoms.frontal(99, 0, 0)[0], strict=False
+    )
     assert report.findings in {phantoms.sections(*case)[0] for case in CASES}
 
 

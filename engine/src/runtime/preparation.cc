@@ -68,6 +68,7 @@ void drop_useless(std::vector<JudgedView>& candidates, Refuse refuse) {
   const bool has_chest =
       std::ranges::any_of(candidates, [](auto& c) { return c.verdict.is_chest; });
   std::vector<bool> is_useless;
+  is_useless.reserve(candidates.size());
   for (const JudgedView& each : candidates) {
     is_useless.push_back(is_superseded(each.verdict, candidates) ||
                          (refuse != Refuse::kNothing && has_chest && !each.verdict.is_chest));
@@ -94,6 +95,7 @@ PreparedStudy prepare_study(std::span<const View> views, int most_views, Refuse 
     candidates.back().view.index = i;
   }
   PreparedStudy study;
+  study.kinds.reserve(views.size());
   for (const JudgedView& each : candidates) study.kinds.push_back(kind_of(each, candidates));
   drop_useless(candidates, refuse);
   sort_by_use(candidates);

@@ -122,7 +122,7 @@ def test_so_is_one_in_the_encoder_that_a_relu_could_hide(load_checkpoint):
     dim, bright = phantom() // 2, phantom() | 0xFE
     expected = model.generate(dim, max_tokens=4)
     with pytest.raises(BackendError, match=r"overflowed on the GPU.*fp32"):
-        model.generate(bright)
+        model.generate(bright, strict=False)
     assert_same_report(model.generate(dim, max_tokens=4), expected)
 
 

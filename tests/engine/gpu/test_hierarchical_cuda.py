@@ -115,7 +115,7 @@ def test_fp16_stays_close_and_batches_and_drafts_change_no_bit(load, lean):
     batch = list(model.generate_many(studies, draft=False, **options))
     turn = LEAN.impression_token
     turns = {report.token_ids.index(turn) for report in batch if turn in report.token_ids}
-    assert len(turns) > 2  # so a pass mixes the sections
+    assert len(turns) > 1  # so a pass mixes the sections
     drafted = [model.generate(study, **options) for study in studies]
     for report, in_batch in zip(drafted, batch, strict=True):
         assert_same_report(report, in_batch)

@@ -133,7 +133,7 @@ def test_a_cpp_program_under_sanitizers(write_reports, model_files, kind, saniti
     assert (done.returncode, done.stderr) == (0, "")
     image = (np.arange(64 * 64, dtype=np.float32) % 61 / 64).reshape(64, 64)
     expected = ratchet_trt.load(model_files[kind][sanitizer], backend="cpu").generate(
-        image, min_tokens=POSITIONS, max_tokens=POSITIONS
+        image, min_tokens=POSITIONS, max_tokens=POSITIONS, strict=False
     )
     assert list(map(int, done.stdout.split())) == expected.token_ids
 
