@@ -113,8 +113,8 @@ def test_a_small_picture_in_a_file_that_inflates_hugely_is_refused():
         deflater.compress(data) + deflater.flush(zlib.Z_FULL_FLUSH)
         for data in (zlib.decompress(whole[start:], -zlib.MAX_WBITS), bytes(10**6))
     )
-    with pytest.raises(ImageError, match="inflates to more than 400 MB"):
-        read_image(whole[:start] + dataset + megabyte * 401 + deflater.flush())
+    with pytest.raises(ImageError, match="inflates to more than 256 MB"):
+        read_image(whole[:start] + dataset + megabyte * 257 + deflater.flush())
 
 
 @pytest.mark.parametrize(

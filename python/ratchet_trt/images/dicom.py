@@ -23,7 +23,7 @@ from .greyscale import displayed
 from .pixel_data import PIXEL_KEYWORDS, decode, photometric
 from .tagged import TaggedPixels
 
-MAX_INFLATED_BYTES = 400 * 10**6  # 100 megapixels of 32 bits
+MAX_INFLATED_BYTES = 256 * 10**6  # 100 megapixels of 16 bits, with room for the rest
 
 
 def read_dicom(file: IO[bytes]) -> TaggedPixels:
