@@ -41,19 +41,8 @@ from support.dicom_tools import (
     saved,
 )
 from support.drill import drill
-from support.hospital import Hospital, Node, Orthanc, StoreScp
+from support.hospital import Node, Orthanc, StoreScp
 from support.images import dicom_bytes, phantom
-
-
-@pytest.fixture
-def hospital(tmp_path, tiny_file):
-    with Hospital(tmp_path, tiny_file) as hospital:
-        yield hospital
-
-
-@pytest.fixture
-def save(tmp_path):
-    return lambda *datasets: saved(tmp_path / "in", *datasets)
 
 
 def cut_off(dataset):

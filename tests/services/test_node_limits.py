@@ -13,20 +13,9 @@ from pydicom.data import get_testdata_file
 
 from ratchet_trt import ImageError
 from ratchet_trt.images import isolated
-from support.dicom_tools import cautions, radiograph, referenced, saved
-from support.hospital import Hospital, Node, StoreScp
+from support.dicom_tools import cautions, radiograph, referenced
+from support.hospital import Node, StoreScp
 from support.images import no_chest, phantom
-
-
-@pytest.fixture
-def hospital(tmp_path, tiny_file):
-    with Hospital(tmp_path, tiny_file) as hospital:
-        yield hospital
-
-
-@pytest.fixture
-def save(tmp_path):
-    return lambda *datasets: saved(tmp_path / "in", *datasets)
 
 
 def notes(node):
