@@ -9,14 +9,14 @@ from pathlib import Path
 
 from ..errors import ModelError
 
-_POINTER = re.compile(rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)\.github\.com/spec/")
+POINTER = re.compile(rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)\.github\.com/spec/")
 
 
 def is_pointer(file: Path | zipfile.Path) -> bool:
     with contextlib.suppress(OSError):  # which the file's own reader explains
         if file.is_file():  # a pipe can be read only once
             with file.open("rb") as stream:
-                return _POINTER.match(stream.read(64)) is not None
+                return POINTER.match(stream.read(64)) is not None
     return False
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import IO
 
+from ..base import git_lfs
+
 _UNPACK = "Unpack it, and give the images in it."
 _EXPORT = "Give the original DICOM, or save it as PNG."
 _SIGNATURES = (
@@ -28,7 +30,7 @@ _SIGNATURES = (
     (rb"%PDF-", "a PDF document", _EXPORT),
     (rb"\x93NUMPY", "a NumPy file", "Load it, and give the array."),
     (rb"(?i)\s*<(!doctype )?html", "a web page", "Download the image itself."),
-    (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the image."),
+    (git_lfs.POINTER.pattern, "a Git LFS pointer", "Run `git lfs pull` to fetch the image."),
 )
 
 
