@@ -75,6 +75,9 @@ void bind_decoder(py::module_& module) {
       .def_readonly("layer_norm_epsilon", &DecoderConfig::layer_norm_epsilon)
       .def_property_readonly("negative_slope",
                              [](const DecoderConfig& d) { return d.activation.negative_slope; })
+      .def_readonly("gelu", &DecoderConfig::gelu)
+      .def_readonly("norm_first", &DecoderConfig::norm_first)
+      .def_readonly("final_norm", &DecoderConfig::final_norm)
       .def_readonly("mask_pad_queries", &DecoderConfig::mask_pad_queries)
       .def_readonly("memories", &DecoderConfig::memories)
       .def_readonly("sublayers", &DecoderConfig::sublayers)
@@ -114,6 +117,8 @@ void bind_config(py::module_& module) {
       .def_readonly("labels", &Config::labels)
       .def_readonly("decoder", &Config::decoder)
       .def_readonly("tokens", &Config::tokens)
+      .def_property_readonly("writes", &Config::writes)
+      .def_property_readonly("observes", &Config::observes)
       .def_property_readonly("grid", &Config::grid)
       .def_property_readonly("gpu_tasks", &gpu::tasks_of);
 

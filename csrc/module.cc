@@ -13,17 +13,18 @@ namespace ratchet {
 namespace {
 
 using Pixels = py::array_t<float, py::array::c_style>;
-using TaggedPixels = std::tuple<Pixels, std::string, std::string, std::string, std::string>;
+using TaggedPixels =
+    std::tuple<Pixels, std::string, std::string, std::string, std::string, std::string>;
 
 PreparedStudy prepare(const Model& model, const std::vector<TaggedPixels>& study,
                       std::optional<bool> strict) {
   std::vector<View> views;
   views.reserve(study.size());
-  for (const auto& [pixels, modality, body_part, view_position, intent] : study) {
+  for (const auto& [pixels, modality, body_part, view_position, intent, age] : study) {
     if (pixels.ndim() != 2) throw py::value_error("expected an array of rows and columns");
     const Image image{pixels.data(), static_cast<int>(pixels.shape(0)),
                       static_cast<int>(pixels.shape(1))};
-    views.push_back({image, modality, body_part, view_position, intent});
+    views.push_back({image, modality, body_part, view_position, intent, age});
   }
   const GilRelease unlocked;
   if (!strict) return model.prepare(views);
@@ -37,6 +38,18 @@ py::array_t<float> logits(const Model& model, const PreparedStudy& study,
     return model.logits(study, tokens);
   }();
   return to_array(values).reshape({std::ssize(tokens), ptrdiff_t{-1}});
+}
+
+// The first network's output for the first view. A GPU keeps one that makes a memory to itself.
+py::array_t<float> features(const Model& model, const PreparedStudy& study) {
+  const std::vector<float> values = [&] {
+    const GilRelease unlocked;
+    const auto session = model.sessions().acquire(SessionPool::Admission::kWaitForTurn);
+    const std::span<const float> cells = session->run(0, study.views.front().input.pixels);
+    return std::vector(cells.begin(), cells.end());
+  }();
+  const BufferShape& grid = model.config().grid();
+  return to_array(values).reshape({grid.rows, grid.columns, grid.channels});
 }
 
 void bind_model(py::module_& module) {
@@ -66,7 +79,7 @@ void bind_model(py::module_& module) {
            "top_p"_a, "seed"_a);
 
   py::class_<GenerateOptions>(module, "GenerateOptions")
-      .def(py::init<>())
+      .def(py::init(&default_options))
       .def_readwrite("max_tokens", &GenerateOptions::max_tokens)
       .def_readwrite("min_tokens", &GenerateOptions::min_tokens)
       .def_readwrite("beam_size", &GenerateOptions::beam_size)
@@ -107,15 +120,17 @@ void bind_model(py::module_& module) {
       .def_readonly("limit", &Agreement::limit)
       .def_property_readonly("passed", &Agreement::passed);
 
-  py::class_<Model>(module, "Model")
+  py::class_<Model, std::shared_ptr<Model>>(module, "Model")
       .def(py::init([](const std::filesystem::path& path, std::optional<Precision> precision,
                        std::optional<int> threads, const std::optional<Accelerator>& accelerator,
-                       bool fold_attention) {
+                       bool fold_attention, const std::shared_ptr<Model>& second_reader) {
              const GilRelease unlocked;
-             return std::make_unique<Model>(
-                 path, LoadOptions{precision, threads, accelerator, fold_attention});
+             return std::make_shared<Model>(
+                 path, LoadOptions{precision, threads, accelerator, fold_attention, second_reader});
            }),
-           "path"_a, "precision"_a, "threads"_a, "accelerator"_a, "fold_attention"_a = true)
+           "path"_a, "precision"_a, "threads"_a, "accelerator"_a, "fold_attention"_a = true,
+           "second_reader"_a = nullptr)
+      .def_property_readonly("findings", &Model::findings)
       .def_property_readonly("precision", &Model::precision)
       .def_property_readonly("threads", &Model::threads)
       .def_property_readonly("execution", &Model::execution)
@@ -128,6 +143,7 @@ void bind_model(py::module_& module) {
                        const GenerateOptions& options) { check_options(options, model.config()); })
       .def("verify", &Model::verify, WithoutGil())
       .def("prepare", &prepare)
+      .def("features", &features)
       .def("logits", &logits)
       .def("decode",
            [](const Model& model, const std::vector<int>& tokens) {

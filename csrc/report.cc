@@ -4,6 +4,7 @@
 
 #include "module.h"
 #include "text/checks.h"
+#include "text/claims.h"
 
 namespace ratchet {
 namespace {
@@ -24,6 +25,24 @@ py::list edges_of_each(std::span<const Box> boxes) {
 void bind_report(py::module_& module) {
   module.def("loops", &loops);
   module.def("cue_of_prior_study", &cue_of_prior_study);
+  module.def("read_claims", [](const std::string& text) { return read_claims(text); });
+  module.def("covers", &covers);
+
+  py::class_<Claim>(module, "Claim")
+      .def_readonly("subject", &Claim::subject)
+      .def_property_readonly("stance", named(&Claim::stance, "denied", "doubted", "asserted"));
+
+  py::class_<Observation>(module, "Observation")
+      .def_readonly("name", &Observation::name)
+      .def_readonly("probability", &Observation::probability)
+      .def_readonly("image", &Observation::image)
+      .def_property_readonly("state", [](const Observation& o) { return name_of(o.state); })
+      .def_property_readonly("box", [](const Observation& o) { return edges(o.box); })
+      .def_property_readonly("grid", [](const Observation& o) { return edges(o.map.grid); })
+      .def_property_readonly("seen", [](const Observation& o) { return edges(o.map.seen); })
+      .def_property_readonly("shares", [](const Observation& o) {
+        return to_array(o.map.shares).reshape({o.map.rows, o.map.columns});
+      });
 
   py::class_<Sentence>(module, "Sentence")
       .def_readonly("text", &Sentence::text)
@@ -35,7 +54,8 @@ void bind_report(py::module_& module) {
 
   py::class_<Warning>(module, "Warning")
       .def_readonly("code", &Warning::code)
-      .def_readonly("message", &Warning::message);
+      .def_readonly("message", &Warning::message)
+      .def_readonly("sentence", &Warning::sentence);
 
   py::class_<Tag>(module, "Tag")
       .def_readonly("name", &Tag::name)
@@ -53,6 +73,8 @@ void bind_report(py::module_& module) {
   py::class_<Report>(module, "Report")
       .def_property_readonly("abnormality",
                              [](const Report& r) { return r.assessment.abnormality; })
+      .def_property_readonly("observations",
+                             [](const Report& r) { return r.assessment.all_observations(); })
       .def_property_readonly("tags", [](const Report& r) { return r.assessment.tags; })
       .def_property_readonly("regions", [](const Report& r) { return r.assessment.regions; })
       .def_readonly("text", &Report::text)

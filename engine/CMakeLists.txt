@@ -17,6 +17,7 @@ add_library(ratchet_engine STATIC
   src/cpu/cpu_backend.cc
   src/cpu/decoder.cc
   src/cpu/decoder_state.cc
+  src/cpu/dense_layer.cc
   src/cpu/dense_matrix.cc
   src/cpu/embedding.cc
   src/cpu/folding.cc
@@ -47,6 +48,7 @@ add_library(ratchet_engine STATIC
   src/image/frontal_view.cc
   src/image/preprocess.cc
   src/image/tone.cc
+  src/loader/classifier.cc
   src/loader/model_file.cc
   src/model/binder.cc
   src/model/config_reader.cc
@@ -61,6 +63,7 @@ add_library(ratchet_engine STATIC
   src/papers/hierarchical/reader.cc
   src/papers/ratchet/ratchet.cc
   src/report/compose.cc
+  src/report/cross_check.cc
   src/report/evidence.cc
   src/report/warnings.cc
   src/runtime/generation.cc
@@ -68,10 +71,14 @@ add_library(ratchet_engine STATIC
   src/runtime/preparation.cc
   src/runtime/self_test.cc
   src/runtime/session_pool.cc
+  src/study/head.cc
   src/text/checks.cc
+  src/text/claims.cc
   src/text/draft_table.cc
   src/text/sentences.cc
+  src/text/subjects.cc
   src/text/vocabulary.cc
+  src/text/words.cc
 )
 if(RATCHET_BUNDLE_MODELS)
   set(guard_file ${CMAKE_CURRENT_SOURCE_DIR}/src/guard/guard.ratchet)

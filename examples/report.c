@@ -57,6 +57,13 @@ static int print_token(void* user_data, size_t study, ratchet_text token) {
 
 static void print_evidence(const ratchet_report* report) {
   printf("\n\n");
+  for (size_t i = 0; i < report->observation_count; ++i) {
+    const ratchet_observation* seen = &report->observations[i];
+    if (seen->state == RATCHET_ABSENT) continue;
+    printf("%s %s %.3f, box %d %d %d %d\n", seen->name,
+           seen->state == RATCHET_PRESENT ? "present" : "uncertain", seen->probability,
+           seen->box.left, seen->box.top, seen->box.right, seen->box.bottom);
+  }
   for (size_t i = 0; i < report->sentence_count; ++i) {
     const ratchet_sentence* s = &report->sentences[i];
     printf("view %d, box %d %d %d %d: %s\n", s->image, s->box.left, s->box.top, s->box.right,

@@ -54,6 +54,7 @@ typedef struct ratchet_load_options {
   int32_t threads;       /* by default the cores that this process may use, up to 8 */
   int32_t no_folding;    /* loads a model with wide heads sooner, and runs it more slowly */
   int32_t reserved;
+  const char* second_reader; /* a model file against whose observations each report is checked */
 } ratchet_load_options;
 
 typedef struct ratchet_model_info {
@@ -64,8 +65,10 @@ typedef struct ratchet_model_info {
   const char* execution;    /* how it runs, in a few words for a bug report */
   const char* card;         /* JSON: its name, data, licence and intended use */
   int32_t threads;
-  int32_t max_tokens; /* the most that it can write */
-  size_t max_views;   /* the most of a study that it reads */
+  int32_t max_tokens;              /* the most that it can write */
+  size_t max_views;                /* the most of a study that it reads */
+  size_t observation_count;        /* in every report; 0 for a model that only writes */
+  const char* const* observations; /* their names */
 } ratchet_model_info;
 
 /* `options` may be NULL. The file is not needed afterwards. */
@@ -102,6 +105,7 @@ typedef struct ratchet_image {
   const char* body_part;
   const char* view_position;
   const char* presentation_intent;
+  const char* patient_age; /* DICOM's PatientAge, as "007Y". Nothing is ruled out in a child. */
 } ratchet_image;
 
 /* With neither flag, a study with no chest radiograph in it is a RATCHET_IMAGE_ERROR. */
@@ -172,7 +176,7 @@ typedef struct ratchet_warning {
 typedef struct ratchet_tag {
   ratchet_text name;
   float probability;
-  int32_t reported; /* it passed its threshold, and so the decoder was told of it */
+  int32_t reported; /* the decoder was told that it is there */
 } ratchet_tag;
 
 enum { RATCHET_PATCHES = 16 };
@@ -184,6 +188,20 @@ typedef struct ratchet_regions {
   ratchet_box patches[RATCHET_PATCHES]; /* 4 rows of 4, which overlap; empty over padding */
   float patch_map[RATCHET_PATCHES];     /* each patch's probability of being abnormal */
 } ratchet_regions;
+
+enum { RATCHET_ABSENT = 0, RATCHET_UNCERTAIN = 1, RATCHET_PRESENT = 2 };
+
+/* What a model judged of one finding. Show its box and map only if it is not absent. */
+typedef struct ratchet_observation {
+  const char* name; /* such as "effusion" */
+  float probability;
+  int32_t state; /* RATCHET_ABSENT, RATCHET_UNCERTAIN or RATCHET_PRESENT */
+  int32_t image; /* the view that shows it best */
+  ratchet_box box;
+  size_t rows, columns;
+  const float* map;    /* [rows, columns]: each cell's share of the evidence */
+  ratchet_bounds grid; /* where the rows and columns lie in that view */
+} ratchet_observation;
 
 typedef struct ratchet_report {
   size_t struct_size;
@@ -216,6 +234,10 @@ typedef struct ratchet_report {
   size_t tag_count;
   const ratchet_tag* tags;        /* the likeliest first; for a normal study, only "normal" */
   const ratchet_regions* regions; /* one for each view; 0 if not read */
+
+  size_t observation_count;
+  const ratchet_observation* observations;
+  const int32_t* warning_sentences; /* for each warning, the sentence that it is about, or -1 */
 } ratchet_report;
 
 /* Writes a report for each of one model's studies, in batches. `options` may be NULL. After a

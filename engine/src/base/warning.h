@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace ratchet {
@@ -7,6 +8,7 @@ namespace ratchet {
 struct Warning {
   std::string code;  // stable, for programs
   std::string message;
+  std::optional<int> sentence = std::nullopt;  // the index of the one that it is about
 };
 
 }  // namespace ratchet

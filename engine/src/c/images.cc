@@ -117,7 +117,8 @@ View CheckedImage::view() const {
           .modality = upper_case(image_.modality),
           .body_part = upper_case(image_.body_part),
           .view_position = upper_case(image_.view_position),
-          .presentation_intent = upper_case(image_.presentation_intent)};
+          .presentation_intent = upper_case(image_.presentation_intent),
+          .patient_age = upper_case(image_.patient_age)};
 }
 
 }  // namespace ratchet::c

@@ -47,6 +47,18 @@ ratchet_regions to_c(const std::optional<Regions>& found) {
   return regions;
 }
 
+ratchet_observation to_c(const Observation* seen) {
+  return {.name = seen->name.c_str(),
+          .probability = seen->probability,
+          .state = static_cast<int32_t>(seen->state),
+          .image = seen->image,
+          .box = to_c(seen->box),
+          .rows = static_cast<size_t>(seen->map.rows),
+          .columns = static_cast<size_t>(seen->map.columns),
+          .map = seen->map.shares.data(),
+          .grid = to_c(std::optional(seen->map.grid))};
+}
+
 template <typename From, typename To>
 const To* fill(std::vector<To>& to, const std::vector<From>& from) {
   to.resize(from.size());
@@ -59,6 +71,10 @@ const To* fill(std::vector<To>& to, const std::vector<From>& from) {
 OwnedReport::OwnedReport(Report report, const Config& config, double read_milliseconds)
     : ratchet_report{}, report_(std::move(report)) {
   const Assessment& assessment = report_.assessment;
+  fill(observations_, assessment.all_observations());
+  warning_sentences_.resize(report_.warnings.size());
+  std::ranges::transform(report_.warnings, warning_sentences_.begin(),
+                         [](const Warning& warning) { return warning.sentence.value_or(-1); });
   static_cast<ratchet_report&>(*this) = {
       .struct_size = sizeof(ratchet_report),
       .text = text_of(report_.text),
@@ -89,7 +105,10 @@ OwnedReport::OwnedReport(Report report, const Config& config, double read_millis
       .abnormality = assessment.abnormality ? &*assessment.abnormality : nullptr,
       .tag_count = assessment.tags.size(),
       .tags = assessment.abnormality ? fill(tags_, assessment.tags) : nullptr,
-      .regions = assessment.abnormality ? fill(regions_, assessment.regions) : nullptr};
+      .regions = assessment.abnormality ? fill(regions_, assessment.regions) : nullptr,
+      .observation_count = observations_.size(),
+      .observations = observations_.data(),
+      .warning_sentences = warning_sentences_.data()};
 }
 
 }  // namespace ratchet::c

@@ -26,6 +26,8 @@ class OwnedReport : public ratchet_report {
   std::vector<ratchet_bounds> grids_;
   std::vector<ratchet_tag> tags_;
   std::vector<ratchet_regions> regions_;
+  std::vector<ratchet_observation> observations_;
+  std::vector<int32_t> warning_sentences_;
 };
 
 }  // namespace ratchet::c

@@ -19,6 +19,8 @@
 struct ratchet_model {
   std::shared_ptr<const ratchet::Model> engine;
   std::string why_not_cuda;
+  std::vector<std::string> findings;
+  std::vector<const char*> finding_names;
   ratchet_model_info info;
 };
 
@@ -64,7 +66,12 @@ std::shared_ptr<const Model> load_on_cuda(const char* path, LoadOptions options,
 }
 
 std::unique_ptr<ratchet_model> load(const char* path, const ratchet_load_options& given) {
-  const LoadOptions options = load_options(given);
+  LoadOptions options = load_options(given);
+  if (given.second_reader != nullptr) {
+    ratchet_load_options alone = given;
+    alone.second_reader = nullptr;
+    options.second_reader = load(given.second_reader, alone)->engine;
+  }
   const std::string_view backend = or_auto(given.backend);
   auto model = std::make_unique<ratchet_model>();
   if (backend == "auto" || backend == "cuda") {
@@ -83,6 +90,9 @@ std::unique_ptr<ratchet_model> load(const char* path, const ratchet_load_options
   if (!on_cuda) model->engine = std::make_shared<Model>(path, options);
 
   const Model& engine = *model->engine;
+  model->findings = engine.findings();
+  model->finding_names.resize(model->findings.size());
+  std::ranges::transform(model->findings, model->finding_names.begin(), &std::string::c_str);
   model->info = {
       .struct_size = sizeof(ratchet_model_info),
       .backend = on_cuda ? "cuda" : "cpu",
@@ -92,7 +102,9 @@ std::unique_ptr<ratchet_model> load(const char* path, const ratchet_load_options
       .card = engine.card().c_str(),
       .threads = engine.threads(),
       .max_tokens = engine.config().decoder.positions,
-      .max_views = static_cast<size_t>(engine.config().views)};
+      .max_views = static_cast<size_t>(engine.config().views),
+      .observation_count = model->findings.size(),
+      .observations = model->finding_names.data()};
   return model;
 }
 
@@ -130,7 +142,7 @@ ratchet_study prepare(std::shared_ptr<const Model> engine, const ratchet_image* 
 }
 
 GenerateOptions generate_options(const ratchet_generate_options& given, const Config& config) {
-  GenerateOptions options;
+  GenerateOptions options = default_options(config);
   if (given.only_prefix != 0) options.max_tokens = config.decoder.positions;
   if (given.max_tokens != 0) options.max_tokens = given.max_tokens;
   if (given.beam_size != 0) options.beam_size = given.beam_size;

@@ -55,8 +55,10 @@ class NetworkRunner {
 class CpuSession final : public Session {
  public:
   CpuSession(const Config& config, const Context& context, std::span<const ImageNetwork> networks,
-             const Decoder& decoder)
-      : config_(config), decoder_state_(context, decoder, config) {
+             const Decoder* decoder)
+      : config_(config) {
+    if (decoder != nullptr)
+      decoder_state_ = std::make_unique<DecoderState>(context, *decoder, config);
     for (const ImageNetwork& network : networks) {
       runners_.emplace_back(context.pool, network, arena_);
     }
@@ -70,28 +72,28 @@ class CpuSession final : public Session {
     const MemoryConfig& config = config_.decoder.memories[memory];
     for (const auto& [slot, part, input] : parts) {
       const auto rows = config.origin == Origin::kNetwork ? run(config.maker, input) : input;
-      decoder_state_.store(memory, slot, part, rows.data());
+      decoder_state_->store(memory, slot, part, rows.data());
     }
   }
 
   std::span<const Prediction> forward(int stack, std::span<const Row> rows, Exact exact) override {
-    return decoder_state_.forward(stack, rows, exact);
+    return decoder_state_->forward(stack, rows, exact);
   }
 
   void copy_slot(int from, int to, Range positions) override {
-    decoder_state_.copy_slot(from, to, positions);
+    decoder_state_->copy_slot(from, to, positions);
   }
 
   // Beyond this many, arithmetic and not memory sets the pace.
   int cheap_rows() const override { return 8; }
 
-  int rough_rows() const override { return decoder_state_.rough_rows(); }
+  int rough_rows() const override { return decoder_state_->rough_rows(); }
 
  private:
   const Config& config_;
   Arena arena_{Arena::Pages::kHuge};
   std::vector<NetworkRunner> runners_;
-  DecoderState decoder_state_;
+  std::unique_ptr<DecoderState> decoder_state_;  // a classifier has none
 };
 
 class CpuBackend final : public Backend {
@@ -99,11 +101,13 @@ class CpuBackend final : public Backend {
   CpuBackend(const Config& config, const Weights& weights, const Settings& settings)
       : config_(config),
         context_{settings.kernels, ThreadPool(settings.threads)},
-        networks_(pack_networks(weights, settings.precision)),
-        decoder_(context_, config.decoder, weights, settings, weights_) {}
+        networks_(pack_networks(weights, settings.precision)) {
+    if (!config.writes()) return;
+    decoder_ = std::make_unique<Decoder>(context_, config.decoder, weights, settings, weights_);
+  }
 
   std::unique_ptr<Session> new_session() const override {
-    return std::make_unique<CpuSession>(config_, context_, networks_, decoder_);
+    return std::make_unique<CpuSession>(config_, context_, networks_, decoder_.get());
   }
 
   int concurrency() const override { return std::max(context_.pool.size(), usable_cores()); }
@@ -126,7 +130,7 @@ class CpuBackend final : public Backend {
   std::string execution_ = std::string(context_.kernels.name) + " kernels";
   Arena weights_{Arena::Pages::kHuge};
   std::vector<ImageNetwork> networks_;
-  Decoder decoder_;
+  std::unique_ptr<Decoder> decoder_;
 };
 
 }  // namespace

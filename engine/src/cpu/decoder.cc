@@ -100,6 +100,7 @@ Decoder::Decoder(const Context& context, const DecoderConfig& sizes, const Weigh
   if (drafts || Shortlist::pays(weights.output.weight, settings.precision)) {
     shortlist.emplace(context.kernels, weights.output, arena);
   }
+  if (sizes.final_norm) final_norm = copy_to(arena, weights.final_norm);
   output = exactly.pack({weights.output});
 }
 

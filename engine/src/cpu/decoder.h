@@ -36,6 +36,7 @@ struct Decoder {
   // The same in int8, for drafts, or empty. They share the exact sublayers' caches, so they lack
   // `keys_values`, and the shortlist is their output layer.
   std::vector<PackedSublayer> rough;
+  ScaleShift final_norm;
   PackedMatrix output;
   std::optional<Shortlist> shortlist;
 };

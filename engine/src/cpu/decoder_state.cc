@@ -120,6 +120,10 @@ std::span<const Prediction> DecoderState::forward(int index, std::span<const Row
   for (int sublayer = stack.sublayers.begin; sublayer < stack.sublayers.end; ++sublayer) {
     run_sublayer(weights, sublayer, rows, sublayer == stack.recorded);
   }
+  if (sizes_.final_norm) {
+    std::fill_n(update_, count * sizes_.width, 0.0F);
+    normalize(residual_, update_, decoder_.final_norm, count);
+  }
   correct_or_compare(index, rows, rough);
   if (const int memory = sizes_.memory_made_by(index); memory != kNoMemory) {
     project_memory(memory, residual_, count, [&](ptrdiff_t i) { return rows[i]; });
@@ -149,21 +153,43 @@ void DecoderState::run_sublayer(std::span<const PackedSublayer> weights, int ind
   const PackedSublayer& own = weights[index];
   const PackedMatrix& next = weights[own.read_next].input;
   const SublayerKind kind = sizes_.sublayers[index].kind;
+  const ptrdiff_t values = ptrdiff_t{count} * sizes_.width;
+  const float* input = residual_;
+  if (sizes_.norm_first) {  // the update is not made until the input has been read
+    std::fill_n(update_, values, 0.0F);
+    normalize(update_, residual_, own.norm, count);
+    input = update_;
+  }
   if (kind == SublayerKind::kFeedForward) {
-    multiply(own.input, residual_, count, projected_, own.output, sizes_.activation);
+    multiply(own.input, input, count, projected_, own.output, sizes_.activation);
+    if (sizes_.gelu) {
+      for_each_row(count, [&](ptrdiff_t row) {
+        context_.kernels.gelu(projected_ + row * sizes_.ffn_width, sizes_.ffn_width);
+      });
+    }
     multiply(own.output, projected_, count, update_, next);
   } else if (own.reads_no_matrix()) {
     attend_to_memory(index, rows, recorded);
     sum_heads(count);
   } else {
-    multiply(own.input, residual_, count, projected_, own.output);
+    multiply(own.input, input, count, projected_, own.output);
     kind == SublayerKind::kSelfAttention ? attend_to_text(index, rows)
                                          : attend_to_memory(index, rows, recorded);
     multiply(own.output, attended_, count, update_, next);
   }
-  for_each_row(count, [&](ptrdiff_t row) {
-    context_.kernels.add_and_normalize(residual_ + row * sizes_.width, update_ + row * sizes_.width,
-                                       own.norm.scale.data(), own.norm.shift.data(), sizes_.width,
+  if (sizes_.norm_first) {
+    std::transform(residual_, residual_ + values, update_, residual_, std::plus());
+  } else {
+    normalize(residual_, update_, own.norm, count);
+  }
+}
+
+// Adds `updates` to `sums` first.
+void DecoderState::normalize(float* sums, const float* updates, const ScaleShift& norm,
+                             int rows) const {
+  for_each_row(rows, [&](ptrdiff_t row) {
+    context_.kernels.add_and_normalize(sums + row * sizes_.width, updates + row * sizes_.width,
+                                       norm.scale.data(), norm.shift.data(), sizes_.width,
                                        sizes_.layer_norm_epsilon);
   });
 }

@@ -36,6 +36,7 @@ class DecoderState {
 
   void run_sublayer(std::span<const PackedSublayer> weights, int index, std::span<const Row> rows,
                     bool recorded);
+  void normalize(float* sums, const float* updates, const ScaleShift& norm, int rows) const;
   void attend_to_text(int sublayer, std::span<const Row> rows);
   void attend_to_memory(int sublayer, std::span<const Row> rows, bool recorded);
   void sum_heads(int rows);

@@ -18,7 +18,7 @@ class Kernels final : public gpu::Executor {
   Kernels(const Config& config, const Weights& weights, Precision precision) try
       : weights_(precision),
         encoder_(config, weights, weights_),
-        decoder_(config, weights, weights_) {
+        decoder_(config.writes() ? std::make_unique<Decoder>(config, weights, weights_) : nullptr) {
     weights.release_pages();
   } catch (const ModelError& error) {
     throw BackendError(error.what());  // a weight is beyond fp16, but the CPU may still run it
@@ -28,7 +28,7 @@ class Kernels final : public gpu::Executor {
                                        const gpu::Buffers& buffers) const override {
     auto program =
         std::make_unique<Program>(weights_.half(), buffers.stream(), is_first_of_its_kind(task));
-    task.kind == gpu::Task::Kind::kStep ? decoder_.write(*program, task, buffers)
+    task.kind == gpu::Task::Kind::kStep ? decoder_->write(*program, task, buffers)
                                         : encoder_.write(*program, task, buffers);
     return program;
   }
@@ -44,7 +44,7 @@ class Kernels final : public gpu::Executor {
 
   DeviceWeights weights_;
   Encoder encoder_;
-  Decoder decoder_;
+  std::unique_ptr<Decoder> decoder_;
   mutable std::mutex mutex_;
   mutable std::set<std::pair<gpu::Task::Kind, int>> bound_;
 };

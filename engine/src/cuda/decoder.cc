@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "cuda/decoder_kernels.h"
@@ -21,6 +22,7 @@ Decoder::Decoder(const Config& config, const Weights& weights, DeviceWeights& de
     : config_(config),
       embedding_(device.table(weights.embedding)),
       positions_(device.floats(weights.positions)),
+      final_norm_(device.affine(weights.final_norm)),
       output_(device.panels({&weights.output, 1}, kProjectionSide)) {
   const DecoderConfig& sizes = config.decoder;
   for (const Sublayer& sublayer : sizes.sublayers) {
@@ -53,13 +55,14 @@ class Decoder::Pass {
         buffers_(buffers),
         rows_{batch, buffers.control().device(), buffers.history().device(), sizes_.positions} {
     program.add(Embedding{rows_, decoder.embedding_, decoder.positions_, sizes_.embedding_scale,
-                          sizes_.width, residual_, width_});
+                          sizes_.width, sizes_.norm_first ? sum_ : residual_, width_});
   }
 
   void attend(int index, bool recorded) {
     const Sublayer& sublayer = sizes_.sublayers[index];
     const Source source = source_of(sublayer, sizes_);
     const bool is_stored = source == Source::kStored;
+    enter(decoder_.sublayers_[index]);
     Projection in = project_in(decoder_.sublayers_[index].input, queries_, all_heads_);
     if (source == Source::kText) in.cache = keys_values(index);
     program_.add(in);
@@ -80,8 +83,10 @@ class Decoder::Pass {
   }
 
   void feed_forward(int index) {
+    enter(decoder_.sublayers_[index]);
     Projection up = project_in(decoder_.sublayers_[index].input, hidden_, ffn_width_);
     up.activation = sizes_.activation;
+    up.gelu = sizes_.gelu;
     program_.add(up);
     add_update(decoder_.sublayers_[index], hidden_);
   }
@@ -94,6 +99,11 @@ class Decoder::Pass {
   }
 
   void score() {
+    if (sizes_.final_norm && !sizes_.norm_first) {
+      program_.add(Normalization{rows_, sum_, pending_norm(), width_});
+      std::swap(sum_, residual_);
+    }
+    if (sizes_.final_norm || sizes_.norm_first) pending_norm_ = decoder_.final_norm_;
     program_.add(project_in(decoder_.output_, buffers_.logits(), sizes_.vocabulary_size));
   }
 
@@ -105,11 +115,19 @@ class Decoder::Pass {
     return {keys, values, sizes_.heads, length, head_width_};
   }
 
+  void enter(const SublayerPanels& sublayer) {
+    if (sizes_.norm_first) pending_norm_ = sublayer.norm;
+  }
+
+  Norm pending_norm() const {
+    return {pending_norm_, sizes_.width, sizes_.layer_norm_epsilon, residual_};
+  }
+
   Projection project_in(const Panels& matrix, float* output, int pitch) const {
     return {.rows = rows_,
             .matrix = matrix,
-            .input = pending_norm_.scale != nullptr ? sum_ : residual_,
-            .norm = {pending_norm_, sizes_.width, sizes_.layer_norm_epsilon, residual_},
+            .input = sizes_.norm_first || pending_norm_.scale != nullptr ? sum_ : residual_,
+            .norm = pending_norm(),
             .output = output,
             .pitch = pitch};
   }
@@ -118,7 +136,7 @@ class Decoder::Pass {
     program_.add(Projection{.rows = rows_,
                             .matrix = sublayer.output,
                             .input = input,
-                            .residual = residual_,
+                            .residual = sizes_.norm_first ? sum_ : residual_,
                             .output = sum_,
                             .pitch = width_});
     pending_norm_ = sublayer.norm;
@@ -134,8 +152,8 @@ class Decoder::Pass {
   int head_width_ = round_up(sizes_.head_width, kPack);
   int all_heads_ = round_up(sizes_.heads * head_width_, kTile);
   int ffn_width_ = round_up(sizes_.ffn_width, kTile);
-  float* residual_ = new_rows(width_);  // a sublayer's input
-  float* sum_ = new_rows(width_);  // that plus its update, which the next projection normalises
+  float* residual_ = new_rows(width_);  // a sublayer's input, once it is normalised
+  float* sum_ = new_rows(width_);       // of the last update and what it adds to
   float* queries_ = new_rows(all_heads_);
   float* attended_ = new_rows(all_heads_);
   float* hidden_ = new_rows(ffn_width_);

@@ -29,6 +29,7 @@ class Decoder {
   const void* embedding_;
   const float* positions_;
   std::vector<SublayerPanels> sublayers_;
+  Affine final_norm_;
   Panels output_;
 };
 

@@ -47,6 +47,34 @@ __device__ void embed(const Embedding& job, int row) {
   }
 }
 
+__device__ float inverse_deviation(float variance, float epsilon) {
+  return variance < INFINITY ? 1 / sqrtf(variance + epsilon) : NAN;
+}
+
+// Each warp works out the statistics for itself, which needs no barrier.
+__device__ void normalize(const Normalization& job, int row) {
+  if (!is_running(job.rows, row)) return;  // the whole block does
+  const auto& [affine, width, epsilon, output] = job.norm;
+  const float* values = job.input + int64_t{row} * job.pitch;
+  float sum = 0;
+  for (int i = thread_index() % kWarpSize; i < width; i += kWarpSize) sum += values[i];
+  const float mean = sum_across<kWarpSize>(sum) / static_cast<float>(width);
+  float squares = 0;
+  for (int i = thread_index() % kWarpSize; i < width; i += kWarpSize) {
+    squares += (values[i] - mean) * (values[i] - mean);
+  }
+  const float gain =
+      inverse_deviation(sum_across<kWarpSize>(squares) / static_cast<float>(width), epsilon);
+  for (int i = thread_index(); i < width; i += kThreads) {
+    output[row * job.pitch + i] = (values[i] - mean) * gain * affine.scale[i] + affine.shift[i];
+  }
+}
+
+__device__ float gelu(float value) {
+  constexpr float kRootOfHalf = 0.70710678F;
+  return 0.5F * value * (1 + erff(value * kRootOfHalf));
+}
+
 // One row of a projection's input. Every block normalises it for itself, which saves a launch.
 template <typename T>
 class InputRow {
@@ -67,7 +95,7 @@ class InputRow {
     if (job_.norm.affine.scale == nullptr) return;
     mean_ = average([](float value) { return value; });
     const float variance = average([&](float value) { return (value - mean_) * (value - mean_); });
-    inverse_deviation_ = variance < INFINITY ? 1 / sqrtf(variance + job_.norm.epsilon) : NAN;
+    inverse_deviation_ = inverse_deviation(variance, job_.norm.epsilon);
   }
 
   __device__ Pack<T> finish(Pack<float> values, int k) const {
@@ -122,8 +150,8 @@ __device__ void project(const Projection& job, int panel) {
       return;
     }
     const int at = row * job.pitch + output;
-    job.output[at] =
-        activate(value, job.activation) + (job.residual != nullptr ? job.residual[at] : 0);
+    job.output[at] = (job.gelu ? gelu(value) : activate(value, job.activation)) +
+                     (job.residual != nullptr ? job.residual[at] : 0);
   };
   Product<T, kProjectionSide>::run(job.matrix, panel, InputRow<T>(job, panel == 0), write);
 }
@@ -231,6 +259,10 @@ __global__ void __launch_bounds__(kThreads) embed_rows(const Embedding job) {
   embed<T>(job, block_index());
 }
 
+__global__ void __launch_bounds__(kThreads) normalize_rows(const Normalization job) {
+  normalize(job, block_index());
+}
+
 template <typename T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
     project_panels(const Projection job) {
@@ -247,6 +279,10 @@ __global__ void __launch_bounds__(kThreads, 1) attend_heads(const Attention job)
 
 void launch(const Embedding& job, bool half, cudaStream_t stream) {
   gpu::launch(half ? embed_rows<__half> : embed_rows<float>, job.rows.count, kThreads, job, stream);
+}
+
+void launch(const Normalization& job, bool /*half*/, cudaStream_t stream) {
+  gpu::launch(normalize_rows, job.rows.count, kThreads, job, stream);
 }
 
 void launch(const Projection& job, bool half, cudaStream_t stream) {

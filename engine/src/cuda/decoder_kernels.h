@@ -52,6 +52,14 @@ struct Norm {
   float* output;  // gets the normalised rows, for the next residual sum
 };
 
+// A LayerNorm by itself, where another one follows it.
+struct Normalization {
+  Rows rows;
+  const float* input;
+  Norm norm;
+  int pitch;  // of both
+};
+
 // output = activate(matrix * norm(input)) + residual
 struct Projection {
   Rows rows;
@@ -59,7 +67,8 @@ struct Projection {
   const float* input;
   Norm norm = {};
   Activation activation = kNoActivation;
-  const float* residual = nullptr;  // laid out as the output
+  bool gelu = false;
+  const float* residual = nullptr;  // laid out as the output, which it may be
   float* output;
   int pitch;
   // Where set, the outputs end in keys and values, which go here.
@@ -88,6 +97,7 @@ struct Attention {
 };
 
 void launch(const Embedding& job, bool half, cudaStream_t stream);
+void launch(const Normalization& job, bool half, cudaStream_t stream);
 void launch(const Projection& job, bool half, cudaStream_t stream);
 void launch(const Attention& job, bool half, cudaStream_t stream);
 

@@ -1,5 +1,6 @@
 #include "decoding/options.h"
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
@@ -42,7 +43,17 @@ void check_prefix(const GenerateOptions& options, const Config& config) {
 
 }  // namespace
 
+GenerateOptions default_options(const Config& config) {
+  GenerateOptions options;
+  if (config.writes()) options.max_tokens = std::min(options.max_tokens, config.decoder.positions);
+  return options;
+}
+
 void check_options(const GenerateOptions& options, const Config& config) {
+  if (!config.writes()) {
+    if (options.prefix.empty() && !options.only_prefix) return;
+    fail<std::invalid_argument>("this model is a classifier, and takes no text.");
+  }
   if (options.max_tokens < 1 || options.max_tokens > config.decoder.positions) {
     fail<std::invalid_argument>("max_tokens must be from 1 to ", config.decoder.positions,
                                 " for this model, but got ", options.max_tokens, ".");

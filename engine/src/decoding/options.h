@@ -27,6 +27,8 @@ struct GenerateOptions {
   bool draft = true;         // allows speculative decoding, which never changes a result
 };
 
+GenerateOptions default_options(const Config& config);
+
 // Throws std::invalid_argument for options that `config` cannot honour.
 void check_options(const GenerateOptions& options, const Config& config);
 

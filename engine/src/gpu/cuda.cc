@@ -83,6 +83,7 @@ Event new_event() {
 }
 
 void* allocate_on_device(size_t bytes, cudaStream_t stream) {
+  if (bytes == 0) return nullptr;
   void* address = nullptr;
   check(cudaMalloc(&address, bytes), concat("allocate ", (bytes >> 20) + 1, " MB on the GPU"));
   DeviceArray<void> memory(address);
@@ -91,6 +92,7 @@ void* allocate_on_device(size_t bytes, cudaStream_t stream) {
 }
 
 void* allocate_pinned(size_t bytes) {
+  if (bytes == 0) return nullptr;
   void* address = nullptr;
   check(cudaMallocHost(&address, bytes), concat("pin ", (bytes >> 20) + 1, " MB of memory"));
   return std::memset(address, 0, bytes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <numeric>
 #include <optional>
@@ -26,6 +27,8 @@ constexpr int kNoChest = 16;
 // Probabilities, chosen on the validation splits.
 constexpr float kLeastToPass = 0.5F;
 constexpr float kLeastToNameAFault = 0.8F;
+
+constexpr int kAdultYears = 18;
 
 // Hospitals write free text in these tags, so only a known term counts. That also keeps whatever
 // else a tag holds out of the messages.
@@ -102,6 +105,23 @@ std::optional<std::string> why_lateral(const View& view, int seen) {
   return std::nullopt;
 }
 
+// An age is a number and its unit, as in "007Y" or "018M". Writers also leave out the "Y".
+bool is_a_childs(std::string_view age) {
+  int count = 0;
+  const auto [unit, error] = std::from_chars(age.data(), age.data() + age.size(), count);
+  if (error != std::errc{}) return false;
+  const size_t letter = age.find_first_not_of(' ', unit - age.data());
+  switch (letter == std::string_view::npos ? 'Y' : age[letter]) {
+    case 'D':
+    case 'W':
+      return true;
+    case 'M':
+      return count < 12 * kAdultYears;
+    default:
+      return count < kAdultYears;
+  }
+}
+
 }  // namespace
 
 Guard::Guard() {
@@ -125,6 +145,7 @@ int Guard::classify(const Image& image) const {
 Verdict Guard::inspect(const View& view) const {
   const int seen = classify(view.image);
   Verdict verdict;
+  verdict.is_child = is_a_childs(view.patient_age);
   const auto warn = [&](const char* code, int penalty, const auto&... message) {
     verdict.warnings.push_back({code, concat(message...)});
     verdict.penalty += penalty;

@@ -18,6 +18,7 @@ struct View {
   std::string body_part;
   std::string view_position;
   std::string presentation_intent;
+  std::string patient_age;
 };
 
 namespace guard {
@@ -30,6 +31,7 @@ struct Verdict {
   bool is_chest = true;
   bool is_lateral = false;
   bool is_unprocessed = false;
+  bool is_child = false;
 };
 
 // Judges a view by its DICOM tags, and by its pixels with the classifier in guard.ratchet.

@@ -85,14 +85,15 @@ AxisPlacement fit_centred(int extent, int longest, int size) {
   return {extent, std::floor((size - length) / 2), length};
 }
 
-// One source pixel's share of one output pixel, along one axis.
+// One source pixel's share of one pixel of the frame, along one axis.
 struct Share {
   int output;
   int source;
   float weight;
 };
 
-std::vector<Share> shares_along(const AxisPlacement& axis) {
+// Averages what each output pixel covers, so a detector's noise and grid lines do not alias.
+std::vector<Share> area_shares(const AxisPlacement& axis, int /*size*/) {
   const double step = axis.extent / axis.length;
   std::vector<Share> shares;
   for (int output = 0; output < axis.length; ++output) {
@@ -101,16 +102,38 @@ std::vector<Share> shares_along(const AxisPlacement& axis) {
     for (int source = static_cast<int>(from); source < to; ++source) {
       const double overlap =
           std::min(to, source + 1.0) - std::max(from, static_cast<double>(source));
-      shares.push_back({output, source, static_cast<float>(overlap / step)});
+      shares.push_back(
+          {static_cast<int>(axis.start) + output, source, static_cast<float>(overlap / step)});
     }
   }
   return shares;
 }
 
-// Averages what each output pixel covers, so a detector's noise and grid lines do not alias.
-void resize_area(const Image& image, NetworkInput& input) {
-  const std::vector<Share> across = shares_along(input.horizontal);
-  const std::vector<Share> down = shares_along(input.vertical);
+// Pillow's and torchvision's bilinear filter, which widens as the image shrinks.
+std::vector<Share> triangle_shares(const AxisPlacement& axis, int size) {
+  const double step = axis.extent / axis.length;
+  const double reach = std::max(step, 1.0);
+  std::vector<Share> shares;
+  for (int output = 0; output < size; ++output) {
+    const double centre = (output - axis.start + 0.5) * step;
+    const auto weight = [&](int at) {
+      return std::max(1 - std::abs(at + 0.5 - centre) / reach, 0.0);
+    };
+    const int first = std::max(static_cast<int>(centre - reach + 0.5), 0);
+    const int end = std::min(static_cast<int>(centre + reach + 0.5), axis.extent);
+    double total = 0;
+    for (int source = first; source < end; ++source) total += weight(source);
+    for (int source = first; source < end; ++source) {
+      shares.push_back({output, source, static_cast<float>(weight(source) / total)});
+    }
+  }
+  return shares;
+}
+
+template <auto kSharesAlong>
+void resample(const Image& image, NetworkInput& input) {
+  const std::vector<Share> across = kSharesAlong(input.horizontal, input.columns);
+  const std::vector<Share> down = kSharesAlong(input.vertical, input.rows);
   std::vector<float> line(image.columns);
   for (auto share = down.begin(); share != down.end();) {
     const int row = share->output;
@@ -120,7 +143,7 @@ void resize_area(const Image& image, NetworkInput& input) {
       const float weight = share->weight;
       for (size_t x = 0; x < line.size(); ++x) line[x] += weight * source[x];
     }
-    float* out = output_row(input, row);
+    float* out = &input.pixels[static_cast<size_t>(row) * input.columns];
     for (const auto& [column, x, weight] : across) out[column] += weight * line[x];
   }
 }
@@ -165,7 +188,14 @@ Method method_of(Resize resize) {
   if (resize == Resize::kBilinear) return {fit_as_tensorflow, resize_bilinear};
   if (resize == Resize::kNearest) return {fit_padded, resize_nearest};
   if (resize == Resize::kStretch) return {fit_stretched, resize_stretched};
-  return {fit_centred, resize_area};
+  if (resize == Resize::kArea) return {fit_centred, resample<area_shares>};
+  return {fit_stretched, resample<triangle_shares>};
+}
+
+// torchvision's Resize(short_side) and CenterCrop(size), with their roundings.
+AxisPlacement fit_cropped(int extent, int shortest, const Preprocessing& recipe) {
+  const double length = std::floor(static_cast<double>(recipe.short_side) * extent / shortest);
+  return {extent, -std::nearbyint((length - recipe.rows) / 2), length};
 }
 
 }  // namespace
@@ -185,6 +215,11 @@ NetworkInput preprocess(const Image& image, const Preprocessing& recipe) {
   if (recipe.rows != recipe.columns) {
     input.vertical.start = std::floor((recipe.rows - input.vertical.length) / 2);
     input.horizontal.start = std::floor((recipe.columns - input.horizontal.length) / 2);
+  }
+  if (recipe.resize == Resize::kCrop) {
+    const int shortest = std::max(std::min(image.rows, image.columns), 1);
+    input.vertical = fit_cropped(image.rows, shortest, recipe);
+    input.horizontal = fit_cropped(image.columns, shortest, recipe);
   }
   if (input.vertical.length < 1 || input.horizontal.length < 1) {
     fail<ImageError>("an image of ", image.columns, " x ", image.rows,

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "loader/classifier.h"
+#include "model/config_reader.h"
 #include "papers/hierarchical/hierarchical.h"
 #include "papers/ratchet/ratchet.h"
 
@@ -40,7 +41,7 @@ Vocabulary parse_vocabulary(const std::string& tokenizer_json, int size) {
     fail<ModelError>("the tokenizer has ", spellings.size(), " tokens, but the decoder has ", size,
                      ". Convert the checkpoint with the tokenizer that it was trained with.");
   }
-  return Vocabulary(spellings);
+  return {spellings, tokenizer.flag_or_false("spaces_between")};
 }
 
 DraftTable parse_drafts(const Container& container, int vocabulary_size) {
@@ -93,7 +94,7 @@ void ModelFile::lower() {
 std::unique_ptr<StudyReader> ModelFile::make_reader(const Config& config,
                                                     Precision precision) const {
   if (!lowered_.make_reader) {
-    fail<ModelError>("is a classifier, which writes no report. Choose another model.");
+    fail<ModelError>("neither writes nor judges findings. Choose another model.");
   }
   return lowered_.make_reader(config, weights_, precision);
 }

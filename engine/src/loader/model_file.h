@@ -27,8 +27,7 @@ class ModelFile {
   const Vocabulary& vocabulary() const { return vocabulary_; }
   const DraftTable& drafts() const { return drafts_; }  // empty where the file has none
 
-  // `config` is a copy of config() that outlives the reader. Throws for a model that writes no
-  // text.
+  // `config` is a copy of config() that outlives the reader. Throws for a file such as the guard's.
   std::unique_ptr<StudyReader> make_reader(const Config& config, Precision precision) const;
 
  private:

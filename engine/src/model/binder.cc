@@ -89,13 +89,17 @@ Weights Binder::weights(const Config& config) {
   Weights bound{};
   bound.networks = networks(config.networks);
   bound.host_networks = networks(config.host_networks);
+  if (const auto findings = static_cast<int>(config.head.findings.size()); findings > 0) {
+    bound.head = linear("head", findings, config.grid().channels);
+  }
   const DecoderConfig& decoder = config.decoder;
-  if (decoder.stacks.empty()) return bound;
+  if (!config.writes()) return bound;
   bound.embedding = matrix("decoder.embedding", decoder.vocabulary_size, decoder.width);
   bound.positions = floats("decoder.positions", {decoder.positions, decoder.width});
   for (const Sublayer& each : decoder.sublayers) {
     bound.sublayers.push_back(sublayer(each.name, each.kind, decoder));
   }
+  if (decoder.final_norm) bound.final_norm = scale_shift("decoder.norm", decoder.width);
   bound.output = linear("decoder.output", decoder.vocabulary_size, decoder.width);
   return bound;
 }

@@ -22,13 +22,14 @@ inline Precision at_least_fp16(Precision precision) {
   return precision == Precision::kInt8 ? Precision::kFp16 : precision;
 }
 
-enum class Resize : uint8_t { kBilinear, kNearest, kArea, kStretch };
+enum class Resize : uint8_t { kBilinear, kNearest, kArea, kStretch, kSquash, kCrop };
 
 struct Preprocessing {
   int rows;  // of the first network's input; kBilinear and kNearest fit only a square
   int columns;
   Resize resize;
   bool standardize = false;  // to a mean of 0 and a variance of 1
+  int short_side = 0;        // for kCrop: of the resized image, whose middle is the input
 };
 
 // A channel-last array of activations.
@@ -107,7 +108,7 @@ enum class SublayerKind : uint8_t { kSelfAttention, kCrossAttention, kFeedForwar
 
 inline constexpr int kNoMemory = -1;
 
-// Adds an update to its input, and normalises the sum.
+// Adds an update to its input. It normalises the sum, or else what the update is made from.
 struct Sublayer {
   SublayerKind kind;
   std::string name;   // of its tensors
@@ -139,6 +140,9 @@ struct DecoderConfig {
   float embedding_scale;
   float layer_norm_epsilon;
   Activation activation;  // of the feed-forwards
+  bool gelu;              // follows that activation
+  bool norm_first;
+  bool final_norm;  // before the output layer
   bool mask_pad_queries;
   bool foldable;  // a back end may multiply its attention's matrices out, which rounds differently
 
@@ -182,10 +186,28 @@ struct DecoderConfig {
 };
 
 struct SpecialTokens {
-  int pad;
+  int pad;  // which attention masks; negative in a model that has none
   int start;
   int end;
   std::optional<int> impression;  // ends the findings, where the model writes sections
+};
+
+// How the evidence in a view's cells becomes one logit. The second lets one cell stand out.
+enum class Pooling : uint8_t { kMean, kLogMeanExp };
+
+// Its probability is the sigmoid of `slope * logit + shift`.
+struct Finding {
+  std::string name;
+  float slope;
+  float shift;
+  float present;  // from this probability on
+  float absent;   // below this one, which is 0 where nothing can be ruled out
+};
+
+// A linear map from each cell of the first network's output to its evidence for each finding.
+struct HeadConfig {
+  Pooling pooling;
+  std::vector<Finding> findings;  // none in a model that only writes
 };
 
 struct Config {
@@ -194,12 +216,16 @@ struct Config {
   Preprocessing preprocessing;
   std::vector<NetworkConfig> networks;       // the first takes a preprocessed view
   std::vector<NetworkConfig> host_networks;  // run on the CPU, so that every back end decides alike
-  std::vector<std::string> labels;           // of a classifier's outputs
+  std::vector<std::string> labels;           // of the outputs of a classifier with no head
+  HeadConfig head;
   DecoderConfig decoder;
   SpecialTokens tokens;
 
   // The cells into which attention divides a view.
   const BufferShape& grid() const { return networks.front().output(); }
+
+  bool writes() const { return !decoder.stacks.empty(); }
+  bool observes() const { return !head.findings.empty(); }
 
   // The output of such a network stays with the back end.
   bool makes_a_memory(int network) const {

@@ -9,6 +9,8 @@
 namespace ratchet {
 namespace {
 
+constexpr size_t kMaxFindings = 256;
+constexpr size_t kMaxFindingBytes = 64;
 constexpr int kMaxKernel = 15;
 constexpr int kMaxViews = 64;
 constexpr size_t kMaxNameBytes = 1024;
@@ -96,8 +98,9 @@ ImageStep read_step(const JsonView& json, const std::vector<BufferShape>& buffer
 
 SpecialTokens read_tokens(const JsonView& json, int vocabulary_size) {
   const auto id = [&](const char* key) { return read_int(json[key], 0, vocabulary_size - 1); };
-  if (id("pad") == id("start")) json["pad"].reject("another token than the start: pads are masked");
-  return {.pad = id("pad"),
+  const int pad = json.has("pad") ? id("pad") : -1;
+  if (pad == id("start")) json["pad"].reject("another token than the start: pads are masked");
+  return {.pad = pad,
           .start = id("start"),
           .end = id("end"),
           .impression = json.has("impression") ? std::optional(id("impression")) : std::nullopt};
@@ -111,6 +114,36 @@ double window_values(const std::vector<NetworkConfig>& networks) {
     }
   }
   return values;
+}
+
+Finding read_finding(const JsonView& json) {
+  constexpr float kLargestTerm = 1e4F;
+  const std::string& name = json["name"].text();
+  if (name.empty() || name.size() > kMaxFindingBytes) {
+    json["name"].reject(concat("1 to ", kMaxFindingBytes, " bytes"));
+  }
+  const float present = json["present"].number(0, 1);
+  return {name, json["slope"].number(0, kLargestTerm),
+          json["shift"].number(-kLargestTerm, kLargestTerm), present,
+          json["absent"].number(0, present)};
+}
+
+HeadConfig read_head(const JsonView& json) {
+  HeadConfig head{json["pooling"].choice<Pooling>(
+                      {{"mean", Pooling::kMean}, {"log_mean_exp", Pooling::kLogMeanExp}}),
+                  {}};
+  const std::vector<JsonView> findings = json["findings"].elements();
+  if (findings.empty() || findings.size() > kMaxFindings) {
+    json["findings"].reject(concat("1 to ", kMaxFindings, " findings"));
+  }
+  for (const JsonView& each : findings) {
+    Finding finding = read_finding(each);
+    if (std::ranges::count(head.findings, finding.name, &Finding::name) > 0) {
+      each["name"].reject("a name of its own");
+    }
+    head.findings.push_back(std::move(finding));
+  }
+  return head;
 }
 
 }  // namespace
@@ -148,6 +181,18 @@ NetworkConfig read_network(const JsonView& json, std::string name, int batch,
   return network;
 }
 
+Preprocessing read_square(const JsonView& json) {
+  const int size = read_int(json["size"], 1, kMaxImageSide);
+  const auto resize = json["resize"].choice<Resize>({{"bilinear", Resize::kBilinear},
+                                                     {"nearest", Resize::kNearest},
+                                                     {"area", Resize::kArea},
+                                                     {"stretch", Resize::kStretch},
+                                                     {"squash", Resize::kSquash},
+                                                     {"crop", Resize::kCrop}});
+  return {size, size, resize, json.flag_or_false("standardize"),
+          resize == Resize::kCrop ? read_int(json["short_side"], size, kMaxImageSide) : 0};
+}
+
 Config read_encoder(const JsonView& json, const Preprocessing& input, std::string name) {
   Config config{};
   config.precision = json["precision"].choice<Precision>(
@@ -160,6 +205,7 @@ Config read_encoder(const JsonView& json, const Preprocessing& input, std::strin
     json["encoder"]["buffers"].reject("a list that starts with the preprocessed image");
   }
   limit_cost("attention grid", config.grid().pixels(), 14);
+  if (json.has("head")) config.head = read_head(json["head"]);
   return config;
 }
 
@@ -174,7 +220,11 @@ void read_decoder(const JsonView& json, Config& config) {
   decoder.positions = read_int(sizes["positions"], 1, kMaxWidth);
   decoder.embedding_scale = sizes["embedding_scale"].number(0, kMaxWidth);
   decoder.layer_norm_epsilon = sizes["layer_norm_epsilon"].number(0, 1);
-  decoder.activation = {sizes["ffn_negative_slope"].number(0, 1)};
+  decoder.gelu = sizes.flag_or_false("gelu");
+  decoder.activation =
+      decoder.gelu ? kNoActivation : Activation{sizes["ffn_negative_slope"].number(0, 1)};
+  decoder.norm_first = sizes.flag_or_false("norm_first");
+  decoder.final_norm = sizes.flag_or_false("final_norm");
   decoder.mask_pad_queries = sizes["mask_pad_queries"].flag();
   config.tokens = read_tokens(json["tokens"], decoder.vocabulary_size);
 }

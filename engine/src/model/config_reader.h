@@ -25,7 +25,10 @@ std::vector<std::string> read_names(const JsonView& json);
 NetworkConfig read_network(const JsonView& json, std::string name, int batch = 1,
                            const std::vector<int>& outputs = {});
 
-// A model with only its first network, which gets that name.
+// The preprocessing of a model whose input is square.
+Preprocessing read_square(const JsonView& json);
+
+// A model with only its first network, which gets that name, and its head if it has one.
 Config read_encoder(const JsonView& json, const Preprocessing& input, std::string name);
 
 // Adds the decoder's sizes and the special tokens, but no memory or stack.

@@ -9,7 +9,7 @@
 
 namespace ratchet {
 
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kFormatVersion = 2;
 
 enum class DataType : uint8_t { kFloat32, kFloat16, kInt8 };
 

@@ -30,6 +30,7 @@ class JsonView {
   std::vector<int> integers(int least, int most) const;  // a list of them
   float number(float least, float most) const;
   bool flag() const;
+  bool flag_or_false(const std::string& key) const { return has(key) && (*this)[key].flag(); }
   const std::string& text() const;
 
   template <typename T>

@@ -64,9 +64,11 @@ using NetworkWeights = std::vector<ImageStepWeights>;
 struct Weights {
   std::vector<NetworkWeights> networks;
   std::vector<NetworkWeights> host_networks;
+  Linear head;
   Matrix embedding;
   std::span<const float> positions;
   std::vector<SublayerWeights> sublayers;
+  ScaleShift final_norm;
   Linear output;
   // Lets go of the file's pages that have been read, so that weights are never resident twice.
   std::function<void()> release_pages;

@@ -1,9 +1,11 @@
 #include "report/compose.h"
 
 #include <algorithm>
+#include <iterator>
 #include <span>
 #include <utility>
 
+#include "report/cross_check.h"
 #include "report/evidence.h"
 #include "report/warnings.h"
 
@@ -21,7 +23,7 @@ void add_sections(Report& report, int impression_token) {
 }  // namespace
 
 Report compose_report(const Sequence& sequence, const PreparedStudy& study, Assessment assessment,
-                      const Config& config, const Vocabulary& vocabulary) {
+                      const Config& config, const Vocabulary& vocabulary, bool is_whole) {
   Report report{};
   report.token_ids = sequence.tokens;
   report.tokens = vocabulary.decode(sequence.tokens);
@@ -34,6 +36,7 @@ Report compose_report(const Sequence& sequence, const PreparedStudy& study, Asse
   if (config.tokens.impression) add_sections(report, *config.tokens.impression);
   add_evidence(report, sequence.attention, study, config);
   report.warnings = warnings_about(report, study);
+  std::ranges::copy(cross_check(report, is_whole), std::back_inserter(report.warnings));
   return report;
 }
 

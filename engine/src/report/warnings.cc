@@ -42,11 +42,18 @@ std::vector<Warning> about_unread_views(const PreparedStudy& study) {
   return warnings;
 }
 
+std::vector<Warning> about_ruling_out(const Assessment& assessment, const PreparedStudy& study) {
+  const auto* judged = assessment.observations.empty() ? study.for_second_reader.get() : &study;
+  if (judged == nullptr || judged->unsuited.empty()) return {};
+  return {{"nothing_ruled_out", concat("Nothing was ruled out, because ", judged->unsuited, ".")}};
+}
+
 }  // namespace
 
 std::vector<Warning> warnings_about(const Report& report, const PreparedStudy& study) {
   std::vector<Warning> warnings = about_unread_views(study);
   std::ranges::copy(study.warnings, std::back_inserter(warnings));
+  std::ranges::copy(about_ruling_out(report.assessment, study), std::back_inserter(warnings));
   std::ranges::copy(report.assessment.warnings, std::back_inserter(warnings));
   if (report.stop_reason == StopReason::kLimit) {
     warnings.push_back(

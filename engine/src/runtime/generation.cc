@@ -28,19 +28,25 @@ Generation::Generation(const Model& model, std::vector<PreparedStudy> studies,
                                 studies_.size(), ".");
   }
   session_ = model.sessions().acquire(admission);
-  router_ = std::make_unique<StackRouter>(*session_, model.config());
-  loop_ = std::make_unique<TokenLoop>(*router_, model.config(), model.drafts(), options_);
+  const bool writes = model.config().writes();
+  if (writes) {
+    router_ = std::make_unique<StackRouter>(*session_, model.config());
+    loop_ = std::make_unique<TokenLoop>(*router_, model.config(), model.drafts(), options_);
+  }
   for (const PreparedStudy& study : studies_) {
-    sequences_.emplace_back(model.config().decoder, options_.max_tokens).seed =
+    sequences_.emplace_back(model.config().decoder, writes ? options_.max_tokens : 0).seed =
         seed_for(options_.sampling);
     timings_.push_back({.preprocess = study.milliseconds});
   }
-  if (options_.beam_size > 1) return;  // the beams need the slots, so studies take turns
+  if (writes && options_.beam_size > 1) return;  // the beams need the slots, so studies take turns
   try {
     encode({0, static_cast<int>(studies_.size())});
   } catch (const ModelError& error) {
     fail<ModelError>(model_.path().string(), ": ", error.what());
   }
+  if (writes) return;
+  for (Sequence& sequence : sequences_) sequence.stop = StopReason::kEnd;
+  session_.reset();
 }
 
 std::optional<std::string> Generation::next_text() {
@@ -61,11 +67,12 @@ std::optional<std::string> Generation::next_text() {
 
 std::vector<Report> Generation::finish() {
   advance(options_.max_tokens);
+  const bool is_whole = model_.config().writes() && !options_.only_prefix;
   std::vector<Report> reports;
   reports.reserve(studies_.size());
   for (size_t i = 0; i < studies_.size(); ++i) {
     reports.push_back(compose_report(sequences_[i], studies_[i], assessments_[i], model_.config(),
-                                     model_.vocabulary()));
+                                     model_.vocabulary(), is_whole));
     reports.back().timings = timings_[i];
   }
   return reports;
@@ -75,6 +82,9 @@ void Generation::encode(Range studies) {
   Stopwatch stopwatch;
   std::vector<Assessment> assessments = model_.reader().read(
       *session_, std::span(studies_).subspan(studies.begin, studies.size()), options_);
+  for (int slot = 0; slot < studies.size(); ++slot) {
+    assessments[slot].second_opinions = model_.second_opinions(studies_[studies.begin + slot]);
+  }
   const double each_ms = stopwatch.lap() / studies.size();
   for (int slot = 0; slot < studies.size(); ++slot) {
     sequences_[studies.begin + slot].slot = slot;

@@ -43,7 +43,7 @@ Model::Model(std::filesystem::path path, const ModelFile& file, const LoadOption
           options.precision.value_or(options.accelerator ? Precision::kFp16 : config_.precision)),
       reader_(file.make_reader(config_, precision_)),
       vocabulary_(file.vocabulary()),
-      tokenizer_(file.container().metadata("tokenizer")),
+      tokenizer_(config_.writes() ? file.container().metadata("tokenizer") : ""),
       drafts_(file.drafts()),
       checksum_(file.container().metadata("checksum")),
       card_(file.container().metadata("card")),
@@ -54,7 +54,13 @@ Model::Model(std::filesystem::path path, const ModelFile& file, const LoadOption
                    : cpu::make_backend(
                          config_, file.weights(),
                          {precision_, cpu::select_kernels(), threads_, folds_attention_, true})),
-      sessions_([this] { return std::make_unique<SessionPool>(*backend_); }) {
+      sessions_([this] { return std::make_unique<SessionPool>(*backend_); }),
+      second_reader_(options.second_reader) {
+  if (second_reader_ && !second_reader_->config().observes()) {
+    fail<std::invalid_argument>(second_reader_->path().string(),
+                                " only writes, so it cannot be a second reader. Give a classifier "
+                                "or a bundled model.");
+  }
   if (!options.accelerator) return;
   const Agreement agreement = compare_with(
       *cpu::make_backend(config_, file.weights(), {precision_, cpu::select_kernels(), threads_}),
@@ -84,14 +90,42 @@ Agreement Model::verify(int tokens_per_report) const {
 }
 
 PreparedStudy Model::prepare(std::span<const View> views, Refuse refuse) const {
+  PreparedStudy study;
   try {
-    return prepare_study(views, config_.views, refuse, *reader_, guard_);
+    study = prepare_study(views, config_.views, refuse, *reader_, guard_);
   } catch (const ModelError& error) {
     fail<ModelError>(path_.string(), ": ", error.what());
   }
+  if (second_reader_) {
+    study.for_second_reader =
+        std::make_shared<PreparedStudy>(second_reader_->prepare(views, refuse));
+    study.milliseconds += study.for_second_reader->milliseconds;
+  }
+  return study;
+}
+
+std::vector<Observation> Model::second_opinions(const PreparedStudy& study) const {
+  if (!second_reader_) return {};
+  // The caller has waited for its turn already.
+  const auto session = second_reader_->sessions().acquire(SessionPool::Admission::kImmediate);
+  return second_reader_->reader()
+      .read(*session, {study.for_second_reader.get(), 1}, {})[0]
+      .observations;
+}
+
+std::vector<std::string> Model::findings() const {
+  std::vector<std::string> names;
+  for (const Model* model = this; model != nullptr; model = model->second_reader_.get()) {
+    for (const Finding& finding : model->config().head.findings) {
+      if (std::ranges::count(names, finding.name) == 0) names.push_back(finding.name);
+    }
+  }
+  return names;
 }
 
 std::vector<float> Model::logits(const PreparedStudy& study, std::span<const int> tokens) const {
+  if (!config_.writes())
+    fail<std::invalid_argument>("this model is a classifier, and has no tokens.");
   if (tokens.empty() || tokens[0] != config_.tokens.start ||
       std::ssize(tokens) > config_.decoder.positions) {
     fail<std::invalid_argument>("token_ids must begin with the start token, ", config_.tokens.start,

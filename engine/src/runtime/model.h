@@ -21,6 +21,8 @@
 
 namespace ratchet {
 
+class Model;
+
 struct LoadOptions {
   std::optional<Precision> precision;  // by default the file's own, or fp16 on an accelerator
   std::optional<int> threads;          // the cores that the process may use by default
@@ -28,6 +30,8 @@ struct LoadOptions {
   std::optional<Accelerator> accelerator;
   // On the CPU, lets attention whose heads are as wide as the model be multiplied out at load.
   bool fold_attention = true;
+  // A model with a head, against whose observations every report is checked.
+  std::shared_ptr<const Model> second_reader = nullptr;
 };
 
 // Immutable once loaded: any number of threads may use one model, and so may a forked child.
@@ -52,6 +56,12 @@ class Model {
   PreparedStudy prepare(std::span<const View> views, Refuse refuse = Refuse::kNotChest) const;
 
   const StudyReader& reader() const { return *reader_; }
+
+  // The second reader's observations, or none without one.
+  std::vector<Observation> second_opinions(const PreparedStudy& study) const;
+
+  // The names of a report's observations, in their order.
+  std::vector<std::string> findings() const;
 
   // The raw logits after each of `tokens`, as [tokens, vocabulary]. Include the start token.
   std::vector<float> logits(const PreparedStudy& study, std::span<const int> tokens) const;
@@ -80,6 +90,7 @@ class Model {
   std::unique_ptr<Backend> backend_;
   PerProcess<SessionPool> sessions_;
   guard::Guard guard_;
+  std::shared_ptr<const Model> second_reader_;
 };
 
 }  // namespace ratchet

@@ -34,8 +34,9 @@ std::vector<Warning> warnings_of_views(std::span<const JudgedView> read) {
   std::vector<Warning> warnings;
   for (const auto& [view, verdict] : read) {
     const std::string name = read.size() > 1 ? concat("View ", view.index + 1, ": ") : "";
-    for (const auto& [code, message] : verdict.warnings) {
-      if (!has_frontal || code != guard::kWrongView) warnings.push_back({code, name + message});
+    for (const Warning& warning : verdict.warnings) {
+      if (has_frontal && warning.code == guard::kWrongView) continue;
+      warnings.push_back({warning.code, name + warning.message});
     }
     if (const std::optional<Warning>& doubt = view.doubt; doubt && verdict.warnings.empty()) {
       warnings.push_back({doubt->code, name + doubt->message});
@@ -82,6 +83,14 @@ std::string all_messages(std::span<const Warning> warnings) {
   return text;
 }
 
+std::string why_unsuited(std::span<const Warning> warnings, std::span<const JudgedView> all) {
+  if (std::ranges::any_of(all, &guard::Verdict::is_child, &JudgedView::verdict)) {
+    return "the patient is under 18 by the DICOM age, and the model is for adults";
+  }
+  if (warnings.empty()) return "";
+  return concat("the model was not made for such a picture (", warnings.front().code, ")");
+}
+
 }  // namespace
 
 PreparedStudy prepare_study(std::span<const View> views, int most_views, Refuse refuse,
@@ -102,6 +111,7 @@ PreparedStudy prepare_study(std::span<const View> views, int most_views, Refuse 
   const auto read = std::span(candidates).first(std::min<size_t>(candidates.size(), most_views));
 
   study.warnings = warnings_of_views(read);
+  study.unsuited = why_unsuited(study.warnings, candidates);
   if (refuse == Refuse::kAnyDoubt || (refuse == Refuse::kNotChest && !read[0].verdict.is_chest)) {
     study.refusal = all_messages(study.warnings);
   }

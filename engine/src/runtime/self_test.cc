@@ -194,6 +194,7 @@ Agreement measure_agreement(Session& tested, Session& reference, const Config& c
   GenerateOptions options;
   options.min_tokens = options.max_tokens = length;
   compare_networks(tested, reference, config, agreement);
+  if (!config.writes()) return agreement;
   StackRouter tested_router(tested, config);
   StackRouter reference_router(reference, config);
   int variation = 0;

@@ -34,7 +34,7 @@ class StudyReader {
 struct Lowered {
   Config config;
   // Takes a copy of that config, which outlives the reader. It must be called while the file is
-  // open. A classifier has none.
+  // open. The guard has none.
   std::function<std::unique_ptr<StudyReader>(const Config&, const Weights&, Precision)> make_reader;
 };
 

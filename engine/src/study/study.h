@@ -1,6 +1,7 @@
 // A study as the networks get it.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,7 +26,9 @@ struct PreparedStudy {
   std::vector<ViewKind> kinds;    // of every image as given
   std::vector<Warning> warnings;  // about the input, each naming its view if several are read
   std::string refusal;            // why it must get no report, if so
+  std::string unsuited;           // why nothing may be ruled out on it, if so
   double milliseconds = 0;        // spent on preparing it
+  std::shared_ptr<const PreparedStudy> for_second_reader;
 
   int images() const { return static_cast<int>(kinds.size()); }
 };

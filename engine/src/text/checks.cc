@@ -1,42 +1,16 @@
 #include "text/checks.h"
 
 #include <algorithm>
-#include <initializer_list>
 #include <set>
-#include <span>
 #include <vector>
+
+#include "text/words.h"
 
 namespace ratchet {
 namespace {
 
-using Words = std::span<const std::string_view>;
-using WordSet = std::initializer_list<std::string_view>;
-
 constexpr size_t kShortestLoop = 16;  // bytes; "T1 T1 T1" is a stutter
 constexpr size_t kLongPassage = 80;   // bytes; twice in a row is enough for one of these
-
-// Not std::tolower, which follows the host program's locale.
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = 'A' <= c && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
-}
-
-// The words of each sentence or clause of lower-case text.
-std::vector<std::vector<std::string_view>> clauses(std::string_view text) {
-  std::vector<std::vector<std::string_view>> result(1);
-  size_t begin = 0;
-  for (size_t i = 0; i <= text.size(); ++i) {
-    const char c = i < text.size() ? text[i] : ' ';
-    if (('a' <= c && c <= 'z') || ('0' <= c && c <= '9') || c == '_') continue;
-    if (begin < i) result.back().push_back(text.substr(begin, i - begin));
-    begin = i + 1;
-    if (c == '\n' || (c == ' ' && i > 0 && (text[i - 1] == '.' || text[i - 1] == ';'))) {
-      result.emplace_back();
-    }
-  }
-  return result;
-}
 
 // Whether `length` bytes in a row each equal the byte `period` later.
 bool has_echo(std::string_view text, size_t period, size_t length) {
@@ -48,26 +22,6 @@ bool has_echo(std::string_view text, size_t period, size_t length) {
   }
   return false;
 }
-
-bool has_any(Words words, WordSet set) {
-  return std::ranges::find_first_of(words, set) != words.end();
-}
-
-// One word of a clause, and its neighbours.
-struct Place {
-  Words clause;
-  size_t index;
-
-  bool is(WordSet set) const { return has_any(clause.subspan(index, 1), set); }
-  bool is_last() const { return index + 1 == clause.size(); }
-  bool follows(WordSet set, size_t within = 1) const {
-    return has_any(clause.first(index).last(std::min(within, index)), set);
-  }
-  bool precedes(WordSet set, size_t within = 1) const {
-    const Words rest = clause.subspan(index + 1);
-    return has_any(rest.first(std::min(within, rest.size())), set);
-  }
-};
 
 // "Unchanged", "has been removed": only an earlier study could show it.
 bool tells_of_change(const Place& word) {

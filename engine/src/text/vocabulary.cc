@@ -84,7 +84,8 @@ class Utf8Repairer {
 
 }  // namespace
 
-Vocabulary::Vocabulary(std::span<const std::string> spellings) {
+Vocabulary::Vocabulary(std::span<const std::string> spellings, bool spaces_between)
+    : spaces_between_(spaces_between) {
   bytes_.reserve(spellings.size());
   for (const std::string& spelling : spellings) bytes_.push_back(bytes_of(spelling));
 }
@@ -93,8 +94,16 @@ std::vector<std::string> Vocabulary::decode(std::span<const int> tokens, bool mo
   check_ids(tokens);
   std::vector<std::string> pieces(tokens.size());
   Utf8Repairer repairer;
+  bool owes_space = false;  // a word's last space goes to the next token, which may never come
   for (size_t i = 0; i < tokens.size(); ++i) {
-    for (const char byte : bytes_[tokens[i]]) repairer.push(byte, pieces[i]);
+    std::string_view bytes = bytes_[tokens[i]];
+    if (spaces_between_) {
+      if (i == 0 && bytes.starts_with(' ')) bytes.remove_prefix(1);
+      if (owes_space) repairer.push(' ', pieces[i]);
+      owes_space = bytes.ends_with(' ');
+      if (owes_space) bytes.remove_suffix(1);
+    }
+    for (const char byte : bytes) repairer.push(byte, pieces[i]);
   }
   if (!more_follow && !pieces.empty()) repairer.flush(pieces.back());
   return pieces;

@@ -6,12 +6,13 @@
 
 namespace ratchet {
 
-// The decoding half of a byte-level BPE tokenizer.
+// The decoding half of a tokenizer.
 class Vocabulary {
  public:
   Vocabulary() = default;
-  // Takes the tokens as GPT-2's vocabulary files spell them.
-  explicit Vocabulary(std::span<const std::string> spellings);
+  // Takes the tokens as GPT-2's vocabulary files spell them. With `spaces_between`, a token's
+  // space only parts it from its neighbour, and so no text begins or ends with one.
+  Vocabulary(std::span<const std::string> spellings, bool spaces_between);
 
   // Each token's share of the text, as valid UTF-8. A character that is split over tokens goes to
   // the one that completes it, and invalid bytes become U+FFFD. So does an unfinished character at
@@ -23,6 +24,7 @@ class Vocabulary {
 
  private:
   std::vector<std::string> bytes_;
+  bool spaces_between_ = false;
 };
 
 }  // namespace ratchet

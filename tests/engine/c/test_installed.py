@@ -8,12 +8,12 @@ import pytest
 from pydicom.data import get_testdata_file
 
 import ratchet_trt
-from ratchet_trt.convert import random_checkpoint
+from ratchet_trt.convert import random_checkpoint, write_model
 from support import c_library, unavailable
 from support.c_library import ROOT, Failure, assert_as_in_python, assert_example_agrees, run
 from support.hierarchical import small_with, study_of
 from support.images import dicom, phantom
-from support.models import attentive, scripted, tiny_with
+from support.models import FINDINGS, attentive, judging, scripted, tiny_with
 
 # Compiling the engine again would take minutes. tests/engine/arm builds it without Python.
 BUILD = ROOT / "build" / "dev"
@@ -132,6 +132,20 @@ def test_header_hints_and_strictness(load_checkpoint, in_c):
     assert in_c(raw).reports[0]["warnings"][0]["code"] == "unprocessed"
     with pytest.raises(Failure, match=r"^3: The image is FOR PROCESSING"):
         in_c(raw, flags=STRICT)
+
+
+def test_observations_a_second_reader_and_a_childs_age(load_checkpoint, in_c, tmp_path):
+    write_model(judging(effusion=0.9, edema=0.01), second := tmp_path / "second.ratchet")
+    model = load_checkpoint(attentive(tiny_with(observations=FINDINGS[1:2])), second_reader=second)
+    text, child = "No edema. No effusion.", dicom(phantom(), PatientAge="005Y")
+    views = [phantom(), {"pixels": ratchet_trt.read_image(child), "patient_age": "005y"}]
+    written = in_c(
+        views[:1], views[1:], second_reader=second, prefix=model.encode(text), only_prefix=1
+    )
+    assert written.model["observations"] == ["mass", "effusion", "edema"]
+    for report, study in zip(written.reports, [phantom(), child], strict=True):
+        assert_as_in_python(report, model.explain(study, text))
+    assert [report["warning_sentences"] for report in written.reports] == [[1], [-1, 0, 1]]
 
 
 def test_deep_values_are_scaled_as_in_python(load_checkpoint, in_c):

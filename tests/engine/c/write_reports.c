@@ -39,6 +39,8 @@ static void set(const char* name, const char* value) {
     const char** text;
   } fields[] = {{"backend", NULL, &load.backend},
                 {"precision", NULL, &load.precision},
+                {"second_reader", NULL, &load.second_reader},
+                {"patient_age", NULL, &view->patient_age},
                 {"device", &load.device, NULL},
                 {"threads", &load.threads, NULL},
                 {"no_folding", &load.no_folding, NULL},
@@ -125,6 +127,19 @@ static void print_tag(ratchet_tag t) {
   for (size_t i = 0; i < (count); ++i) print(r->name[i]); \
   printf("],")
 
+static void print_observation(ratchet_observation observation) {
+  const ratchet_observation* r = &observation;
+  printf("{");
+  FIELD(name, print_string);
+  FIELD(probability, print_number);
+  FIELD(state, print_number);
+  FIELD(image, print_number);
+  FIELD(box, print_box);
+  FIELD(grid, print_grid);
+  ARRAY(map, print_number, r->rows * r->columns);
+  printf("},");
+}
+
 static void print_regions(ratchet_regions regions) {
   const ratchet_regions* r = &regions;
   printf("{");
@@ -146,6 +161,8 @@ static void print_report(const ratchet_report* r) {
   FIELD(stop_reason, print_string);
   ARRAY(sentences, print_sentence, r->sentence_count);
   ARRAY(warnings, print_warning, r->warning_count);
+  ARRAY(warning_sentences, print_number, r->warning_count);
+  ARRAY(observations, print_observation, r->observation_count);
   ARRAY(token_ids, print_number, r->token_count);
   ARRAY(tokens, print_text, r->token_count);
   ARRAY(logprobs, print_number, r->token_count);
@@ -167,6 +184,7 @@ static void print_model(const ratchet_model_info* r) {
   FIELD(why_not_cuda, print_string);
   FIELD(execution, print_string);
   FIELD(card, print_string);
+  ARRAY(observations, print_string, r->observation_count);
   FIELD(threads, print_number);
   FIELD(max_tokens, print_number);
   printf("},");

@@ -21,7 +21,7 @@ int main(int count, char** arguments) try {
   constexpr int kSide = 64;
   std::vector<float> pixels(size_t{kSide} * kSide);
   for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = static_cast<float>(i % 61) / 64;
-  const ratchet::View view{{pixels.data(), kSide, kSide}, "", "", "", ""};
+  const ratchet::View view{{pixels.data(), kSide, kSide}, "", "", "", "", ""};
 
   ratchet::GenerateOptions options;
   options.min_tokens = options.max_tokens = model.config().decoder.positions;

@@ -119,6 +119,7 @@ struct Kernels {
   // out = relu(values * scale + shift)
   void (*preactivate)(const float* values, const float* scale, const float* shift, int count,
                       float* out);
+  void (*gelu)(float* values, int count);
   // x = layer_norm(x + update) * scale + shift
   void (*add_and_normalize)(float* x, const float* update, const float* scale, const float* shift,
                             int count, float epsilon);

@@ -56,6 +56,20 @@ class RowKernels {
     }
   }
 
+  // With Abramowitz and Stegun's formula 7.1.26, whose error is that of a float's rounding.
+  static void gelu(float* values, int count) {
+    constexpr float kTerms[] = {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0};
+    for (int i = 0; i < count; i += kLanes) {
+      const Floats x = Ops::load(values + i, count - i);
+      const Floats z = Ops::max(-x, x) * (1 / std::numbers::sqrt2_v<float>);
+      const Floats t = 1 / (1 + 0.3275911F * z);
+      Floats series = Ops::splat(1.061405429F);
+      for (const float term : kTerms) series = Isa::multiply_add(series, t, Ops::splat(term));
+      const Floats tail = 0.5F * series * Ops::exp(-z * z);
+      Ops::store(values + i, x * (x < 0 ? tail : 1 - tail), count - i);
+    }
+  }
+
   static void add_and_normalize(float* x, const float* update, const float* scale,
                                 const float* shift, int count, float epsilon) {
     Floats total{};

@@ -30,6 +30,7 @@ consteval Kernels make_kernels(const char* name) {
           .round_by_length = RowKernels<Isa>::round_by_length,
           .arrange = RowKernels<Isa>::arrange,
           .preactivate = RowKernels<Isa>::preactivate,
+          .gelu = RowKernels<Isa>::gelu,
           .add_and_normalize = RowKernels<Isa>::add_and_normalize,
           .attend_fp32 = Attention<Isa, float>::run,
           .attend_int16 = Attention<Isa, int16_t>::run,

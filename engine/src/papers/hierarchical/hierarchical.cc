@@ -50,8 +50,13 @@ AbnormalityParts read_abnormality(const JsonView& json, int embedding, Binder& t
           .patch = tensors.linear("abnormality.patch", 1, embedding)};
 }
 
-TaggerParts read_tagger(const JsonView& json, int channels, Binder& tensors) {
+TaggerParts read_tagger(const JsonView& json, const Config& config, Binder& tensors) {
   std::vector<std::string> tags = read_names(json["tags"]);
+  if (config.observes() &&
+      !std::ranges::equal(tags, config.head.findings, {}, {}, &Finding::name)) {
+    json["tags"].reject("the head's findings");
+  }
+  const int channels = config.grid().channels;
   const auto count = static_cast<int>(tags.size());
   const int heads = read_int(json["heads"], 1, kMaxWidth);
   const int inner = heads * read_int(json["head_width"], 1, kMaxWidth / heads);
@@ -61,7 +66,8 @@ TaggerParts read_tagger(const JsonView& json, int channels, Binder& tensors) {
           .heads = heads,
           .attention = tensors.attention("tagger.attention", channels, inner, width),
           .output = tensors.linear("tagger.output", count, width),
-          .thresholds = tensors.floats("tagger.thresholds", {count})};
+          .thresholds = config.observes() ? std::span<const float>()
+                                          : tensors.floats("tagger.thresholds", {count})};
 }
 
 void bind_encoders(Parts& parts, const Config& config, Binder& tensors) {
@@ -83,16 +89,19 @@ void bind_encoders(Parts& parts, const Config& config, Binder& tensors) {
   parts.data_encoder = {tensors.linear("data_encoder.projection", sizes.width, channels),
                         attention("data_encoder.cells"), attention("data_encoder.views"),
                         feed_forward("data_encoder.ffn")};
-  parts.tag_encoder = {tensors.matrix("tag_encoder.embedding", tags + 1, sizes.width),
-                       attention("tag_encoder.attention"), feed_forward("tag_encoder.ffn")};
+  parts.tag_encoder = {
+      tensors.matrix("tag_encoder.embedding", config.observes() ? tags * kStates + 2 : tags + 1,
+                     sizes.width),
+      attention("tag_encoder.attention"), feed_forward("tag_encoder.ffn")};
 }
 
-void add_stacks(const JsonView& json, int top_tags, Config& config) {
+void add_stacks(const JsonView& json, int tag_rows, Config& config) {
   DecoderConfig& decoder = config.decoder;
   const JsonView sizes = json["decoder"];
+  if (decoder.gelu || decoder.norm_first || decoder.final_norm) sizes.reject("the paper's layers");
   if (decoder.mask_pad_queries) sizes["mask_pad_queries"].reject("false");
   decoder.memories = {{"cross", Origin::kHost, 0, config.views, config.grid().pixels()},
-                      {"tags", Origin::kHost, 0, 1, top_tags}};
+                      {"tags", Origin::kHost, 0, 1, tag_rows}};
   add_stack(decoder, "findings",
             {"decoder",
              read_int(sizes["layers"], 1, kMaxLayers),
@@ -129,8 +138,9 @@ Lowered lower_hierarchical(const JsonView& json, const JsonView& preprocessing, 
   parts.patches = read_patches(json["patches"], config);
   const int embedding = config.networks[kPatchNetwork].output().channels;
   parts.abnormality = read_abnormality(json["abnormality"], embedding, tensors);
-  parts.tagger = read_tagger(json["tagger"], config.grid().channels, tensors);
-  add_stacks(json, parts.tagger.top, config);
+  parts.tagger = read_tagger(json["tagger"], config, tensors);
+  const auto tags = static_cast<int>(parts.tagger.tags.size());
+  add_stacks(json, config.observes() ? tags + 1 : parts.tagger.top, config);
   bind_encoders(parts, config, tensors);
   return {std::move(config),
           [parts](const Config& lowered, const Weights& weights, Precision precision) {

@@ -3,19 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
-
 namespace ratchet::hierarchical {
-
-Dense::Dense(const Materials& materials, std::initializer_list<Linear> parts)
-    : matrix_(materials.kernels, parts, materials.precision, materials.arena) {}
-
-Rows Dense::operator()(const Rows& input, Activation activation) const {
-  Rows output(input.rows(), matrix_.outputs());
-  matrix_.multiply({input.row(0), input.columns(), input.rows()},
-                   {output.row(0), output.columns(), activation}, {0, matrix_.panels()});
-  return output;
-}
 
 SelfAttention::SelfAttention(const Materials& materials, const SublayerWeights& weights, int heads)
     : kernels_(materials.kernels),
@@ -53,12 +41,6 @@ Rows SelfAttention::operator()(const Rows& input) const {
   return output_(attended);
 }
 
-Rows as_rows(std::span<const float> values, int columns) {
-  Rows rows(static_cast<int>(values.size() / columns), columns);
-  std::ranges::copy(values, rows.row(0));
-  return rows;
-}
-
 Rows tanh_of(Rows rows) {
   // Several times as fast as std::tanh, and its error is as small beside 1.
   for (float& value : rows.values()) value = 2 * sigmoid(2 * value) - 1;
@@ -76,14 +58,6 @@ Rows means_of(std::span<const Rows> matrices) {
     for (float& value : mean) value /= static_cast<float>(matrix.rows());
   }
   return means;
-}
-
-float sigmoid(float logit) { return 1 / (1 + std::exp(-logit)); }
-
-void require_finite(std::span<const float> values, const char* network) {
-  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-    fail<ModelError>(network, " overflowed. Use precision fp32, or convert the checkpoint again.");
-  }
 }
 
 }  // namespace ratchet::hierarchical

@@ -1,33 +1,12 @@
-// The small layers that a hierarchical model runs once for each study. They are always on the
-// calling thread of the host, so that every back end decides alike.
+// The small layers that a hierarchical model runs once for each study.
 #pragma once
 
 #include <span>
 #include <vector>
 
-#include "cpu/context.h"
-#include "cpu/dense_matrix.h"
-#include "cpu/packed_matrix.h"
+#include "cpu/dense_layer.h"
 
 namespace ratchet::hierarchical {
-
-using Rows = cpu::DenseMatrix;
-
-// What a layer is made with. The arena must outlive the layer.
-struct Materials {
-  const cpu::Kernels& kernels;
-  Precision precision;  // fp32 or fp16
-  cpu::Arena& arena;
-};
-
-class Dense {
- public:
-  Dense(const Materials& materials, std::initializer_list<Linear> parts);
-  Rows operator()(const Rows& input, Activation activation = kNoActivation) const;
-
- private:
-  cpu::PackedMatrix matrix_;
-};
 
 // Every row attends to every row.
 class SelfAttention {
@@ -80,13 +59,8 @@ class Residual {
   float epsilon_;
 };
 
-Rows as_rows(std::span<const float> values, int columns);
 Rows tanh_of(Rows rows);
 // One row for each matrix: the mean of its rows.
 Rows means_of(std::span<const Rows> matrices);
-float sigmoid(float logit);
-
-// A comparison with NaN is false, which would pass for a decision.
-void require_finite(std::span<const float> values, const char* network);
 
 }  // namespace ratchet::hierarchical

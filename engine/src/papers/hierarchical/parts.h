@@ -40,11 +40,11 @@ struct AbnormalityParts {
 
 struct TaggerParts {
   std::vector<std::string> tags;
-  int top;  // how many are ranked, and how many the decoder attends to
+  int top;  // how many are ranked
   int heads;
   SublayerWeights attention;  // without a norm
   Linear output;
-  std::span<const float> thresholds;
+  std::span<const float> thresholds;  // of a model with no head
 };
 
 struct Parts {
@@ -57,7 +57,7 @@ struct Parts {
     SublayerWeights cells, views, ffn;
   } data_encoder;
   struct {
-    Matrix embedding;  // the last row is "normal"
+    Matrix embedding;
     SublayerWeights attention, ffn;
   } tag_encoder;
 };

@@ -5,11 +5,14 @@
 #include <numeric>
 #include <utility>
 
+#include "base/error.h"
 #include "cpu/kernels/dispatch.h"
 #include "image/attention_box.h"
 
 namespace ratchet::hierarchical {
 namespace {
+
+constexpr float kAbnormal = 0.5F;
 
 Regions regions_of(const ChosenView& view, const PatchGrid& grid, std::vector<float> patch_map) {
   const NetworkInput& input = view.input;
@@ -21,16 +24,18 @@ Regions regions_of(const ChosenView& view, const PatchGrid& grid, std::vector<fl
   return regions;
 }
 
-// The model's words follow its tags, and so say nothing of what those lack.
 std::vector<Warning> doubts_about_text(const Assessment& assessment,
                                        const GenerateOptions& options) {
   std::vector<Warning> warnings;
   if (options.only_prefix) return warnings;
-  if (assessment.abnormality >= 0.5F && std::ranges::none_of(assessment.tags, &Tag::reported)) {
+  const bool observes = !assessment.observations.empty();
+  if (assessment.abnormality >= kAbnormal &&
+      std::ranges::none_of(assessment.tags, &Tag::reported)) {
     warnings.push_back({"unnamed_abnormality",
-                        "The model judged this study abnormal but could name no finding, "
-                        "so its own sentences read as normal."});
+                        concat("The model judged this study abnormal but could name no finding",
+                               observes ? "." : ", so its own sentences read as normal.")});
   }
+  if (observes) return warnings;  // its text is checked against them
   if (!options.prefix.empty()) {
     warnings.push_back({"prefix_unjudged",
                         "The model writes from its own tags, so the rest of the report and "
@@ -66,7 +71,9 @@ Reader::Reader(const Config& config, const Weights& weights, const Parts& parts,
       cell_ffn_(materials_, parts.data_encoder.ffn, config.decoder),
       tag_embedding_(Rows::rounded(parts.tag_encoder.embedding, materials_.precision)),
       among_tags_(materials_, parts.tag_encoder.attention, config.decoder, config.decoder.heads),
-      tag_ffn_(materials_, parts.tag_encoder.ffn, config.decoder) {}
+      tag_ffn_(materials_, parts.tag_encoder.ffn, config.decoder) {
+  if (config.observes()) head_.emplace(config, weights, precision);
+}
 
 ChosenView Reader::frame(const Image& image) const {
   const auto [lungs, crop] = lungs_.frame(image);
@@ -92,12 +99,10 @@ std::vector<Assessment> Reader::read(Session& session, std::span<const PreparedS
 Assessment Reader::read_study(Session& session, int slot, const PreparedStudy& study) const {
   Assessment assessment;
   assessment.regions.resize(study.images());
-  std::vector<Rows> features;
+  const std::vector<Rows> features = cells_of(session, study, config_);
+  for (const Rows& cells : features) require_finite(cells.values(), "CRFENet");
   float abnormality = 0;
   for (const ChosenView& view : study.views) {
-    features.push_back(
-        as_rows(session.run(kFeatureNetwork, view.input.pixels), config_.grid().channels));
-    require_finite(features.back().values(), "CRFENet");
     auto [probability, map] =
         abnormality_.judge(as_rows(session.run(kPatchNetwork, cut_patches(view.input, patches_)),
                                    config_.networks[kPatchNetwork].output().channels));
@@ -107,12 +112,9 @@ Assessment Reader::read_study(Session& session, int slot, const PreparedStudy& s
   abnormality /= static_cast<float>(study.views.size());
   assessment.abnormality = abnormality;
 
-  std::vector<RankedTag> tags;
-  if (abnormality >= abnormal_from_) tags = rank_tags(features);
-  for (const auto& [id, probability, reported] : tags) {
-    assessment.tags.push_back({tag_names_[id], probability, reported});
-  }
-  if (tags.empty()) assessment.tags.push_back({"normal", 1 - abnormality, false});
+  const std::vector<int> told =
+      head_ ? tell_states(study, features, assessment) : tell_tags(features, assessment);
+  if (assessment.tags.empty()) assessment.tags.push_back({"normal", 1 - abnormality, false});
 
   const std::vector<Rows> views = encode_views(features);
   std::vector<MemoryPart> parts(views.size());
@@ -120,25 +122,55 @@ Assessment Reader::read_study(Session& session, int slot, const PreparedStudy& s
     parts[view] = {slot, view, views[view].values()};
   }
   session.store(kViewMemory, parts);
-  const Rows encoded_tags = encode_tags(tags);
+  const Rows encoded_tags = encode_tags(told);
   session.store(kTagMemory, {{{slot, 0, encoded_tags.values()}}});
   return assessment;
 }
 
-std::vector<Reader::RankedTag> Reader::rank_tags(std::span<const Rows> features) const {
+Rows Reader::tag_logits(std::span<const Rows> features) const {
   const Rows mixed = tagger_attention_(means_of(features));
-  const Rows scores = tagger_output_(means_of({&mixed, 1}));
-  const std::span<const float> logits = scores.values();
-  require_finite(logits, "TCNet");
+  Rows logits = tagger_output_(means_of({&mixed, 1}));
+  require_finite(logits.values(), "TCNet");
+  return logits;
+}
 
+// ADNet cannot overrule a finding here, and RGNet is told of its verdict in a last row.
+std::vector<int> Reader::tell_states(const PreparedStudy& study, std::span<const Rows> features,
+                                     Assessment& assessment) const {
+  assessment.observations = head_->observe(study, features, tag_logits(features).values());
+  std::vector<int> rows;
+  std::vector<Tag> tags;
+  for (const Observation& seen : assessment.observations) {
+    rows.push_back(state_row(static_cast<int>(rows.size()), seen.state));
+    tags.push_back({seen.name, seen.probability, seen.state == State::kPresent});
+  }
+  const auto first_verdict = static_cast<int>(rows.size()) * kStates;
+  rows.push_back(first_verdict + (assessment.abnormality >= kAbnormal ? 1 : 0));
+
+  if (assessment.abnormality >= abnormal_from_ || std::ranges::any_of(tags, &Tag::reported)) {
+    std::ranges::stable_sort(tags, std::greater(), &Tag::probability);
+    for (int rank = 0; rank < std::ssize(tags); ++rank) {
+      if (rank < top_tags_ || tags[rank].reported) assessment.tags.push_back(tags[rank]);
+    }
+  }
+  return rows;
+}
+
+// The embedding's last row is "normal".
+std::vector<int> Reader::tell_tags(std::span<const Rows> features, Assessment& assessment) const {
+  std::vector<int> rows(top_tags_, tag_embedding_.rows() - 1);
+  if (assessment.abnormality < abnormal_from_) return rows;
+  const Rows scores = tag_logits(features);
+  const std::span<const float> logits = scores.values();
   std::vector<int> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
   std::ranges::sort(ids, {}, [&](int id) { return std::pair(-logits[id], id); });
-  std::vector<RankedTag> tags;
-  for (const int id : std::span(ids).first(top_tags_)) {
-    tags.push_back({id, sigmoid(logits[id]), logits[id] > thresholds_[id]});
+  for (int rank = 0; rank < top_tags_; ++rank) {
+    const int id = ids[rank];
+    assessment.tags.push_back({tag_names_[id], sigmoid(logits[id]), logits[id] > thresholds_[id]});
+    if (assessment.tags.back().reported) rows[rank] = id;
   }
-  return tags;
+  return rows;
 }
 
 std::vector<Rows> Reader::encode_views(std::span<const Rows> features) const {
@@ -156,12 +188,10 @@ std::vector<Rows> Reader::encode_views(std::span<const Rows> features) const {
   return views;
 }
 
-Rows Reader::encode_tags(std::span<const RankedTag> tags) const {
-  const int normal = tag_embedding_.rows() - 1;
-  Rows embedded(top_tags_, tag_embedding_.columns());
-  for (int rank = 0; rank < embedded.rows(); ++rank) {
-    const int id = !tags.empty() && tags[rank].reported ? tags[rank].id : normal;
-    std::copy_n(tag_embedding_.row(id), embedded.columns(), embedded.row(rank));
+Rows Reader::encode_tags(std::span<const int> rows) const {
+  Rows embedded(static_cast<int>(rows.size()), tag_embedding_.columns());
+  for (int index = 0; index < embedded.rows(); ++index) {
+    std::copy_n(tag_embedding_.row(rows[index]), embedded.columns(), embedded.row(index));
   }
   return tag_ffn_(among_tags_(embedded));
 }

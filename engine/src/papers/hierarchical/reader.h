@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "papers/hierarchical/abnormality.h"
 #include "papers/hierarchical/lung_finder.h"
+#include "study/head.h"
 #include "study/reader.h"
 
 namespace ratchet::hierarchical {
@@ -20,16 +22,14 @@ class Reader final : public StudyReader {
                                const GenerateOptions& options) const override;
 
  private:
-  struct RankedTag {
-    int id;
-    float probability;
-    bool reported;
-  };
-
   Assessment read_study(Session& session, int slot, const PreparedStudy& study) const;
-  std::vector<RankedTag> rank_tags(std::span<const Rows> features) const;
+  Rows tag_logits(std::span<const Rows> features) const;
+  // Each sets the assessment's tags, and returns the rows of the embedding that RGNet is told.
+  std::vector<int> tell_states(const PreparedStudy& study, std::span<const Rows> features,
+                               Assessment& assessment) const;
+  std::vector<int> tell_tags(std::span<const Rows> features, Assessment& assessment) const;
   std::vector<Rows> encode_views(std::span<const Rows> features) const;
-  Rows encode_tags(std::span<const RankedTag> tags) const;
+  Rows encode_tags(std::span<const int> rows) const;
 
   const Config& config_;
   cpu::Arena arena_{cpu::Arena::Pages::kHuge};
@@ -47,6 +47,7 @@ class Reader final : public StudyReader {
   std::vector<std::string> tag_names_;
   std::vector<float> thresholds_;
   int top_tags_;
+  std::optional<Head> head_;
 
   // The data encoder
   Dense projection_;

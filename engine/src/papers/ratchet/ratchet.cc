@@ -1,8 +1,11 @@
 #include "papers/ratchet/ratchet.h"
 
+#include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "model/config_reader.h"
+#include "study/head.h"
 
 namespace ratchet {
 namespace {
@@ -34,13 +37,58 @@ class RatchetReader final : public StudyReader {
   Preprocessing recipe_;
 };
 
+// Judges the findings first, and tells the decoder their states by adding to every cell.
+class ObservingReader final : public StudyReader {
+ public:
+  ObservingReader(const Config& config, const Weights& weights, const Matrix& states,
+                  Precision precision)
+      : config_(config),
+        head_(config, weights, precision),
+        states_(Rows::rounded(states, at_least_fp16(precision))) {}
+
+  ChosenView frame(const Image& image) const override {
+    return {preprocess(image, config_.preprocessing), std::nullopt, std::nullopt};
+  }
+
+  std::vector<Assessment> read(Session& session, std::span<const PreparedStudy> studies,
+                               const GenerateOptions& /*options*/) const override {
+    std::vector<Assessment> assessments(studies.size());
+    for (int slot = 0; slot < std::ssize(studies); ++slot) {
+      std::vector<Rows> views = cells_of(session, studies[slot], config_);
+      assessments[slot].observations = head_.observe(studies[slot], views);
+      const std::vector<float> told = embed(assessments[slot].observations);
+      std::vector<MemoryPart> parts;
+      for (Rows& cells : views) {
+        for (int cell = 0; cell < cells.rows(); ++cell) add(told.data(), cells.row(cell));
+        parts.push_back({slot, static_cast<int>(parts.size()), cells.values()});
+      }
+      session.store(kViews, parts);
+    }
+    return assessments;
+  }
+
+ private:
+  std::vector<float> embed(std::span<const Observation> observations) const {
+    std::vector<float> sum(states_.columns());
+    for (int index = 0; index < std::ssize(observations); ++index) {
+      add(states_.row(state_row(index, observations[index].state)), sum.data());
+    }
+    return sum;
+  }
+
+  void add(const float* row, float* sum) const {
+    std::transform(row, row + states_.columns(), sum, sum, std::plus());
+  }
+
+  const Config& config_;
+  Head head_;
+  Rows states_;
+};
+
 }  // namespace
 
-Lowered lower_ratchet(const JsonView& json, const JsonView& preprocessing, Binder& /*tensors*/) {
-  const int size = read_int(preprocessing["size"], 1, kMaxImageSide);
-  const auto resize = preprocessing["resize"].choice<Resize>(
-      {{"bilinear", Resize::kBilinear}, {"nearest", Resize::kNearest}, {"area", Resize::kArea}});
-  Config config = read_encoder(json, {size, size, resize}, "encoder");
+Lowered lower_ratchet(const JsonView& json, const JsonView& preprocessing, Binder& tensors) {
+  Config config = read_encoder(json, read_square(preprocessing), "encoder");
   read_decoder(json, config);
 
   DecoderConfig& decoder = config.decoder;
@@ -48,10 +96,19 @@ Lowered lower_ratchet(const JsonView& json, const JsonView& preprocessing, Binde
     json["encoder"]["steps"].reject(
         concat("steps that end in the decoder's ", decoder.width, " channels"));
   }
-  decoder.foldable = true;
-  decoder.memories = {{"cross", Origin::kNetwork, kEncoder, config.views, config.grid().pixels()}};
+  decoder.foldable = !decoder.norm_first;
+  const Origin origin = config.observes() ? Origin::kHost : Origin::kNetwork;
+  decoder.memories = {{"cross", origin, kEncoder, config.views, config.grid().pixels()}};
   const int layers = read_int(json["decoder"]["layers"], 1, kMaxLayers);
   add_stack(decoder, "report", {"decoder", layers, {{"cross", kViews}}});
+  if (config.observes()) {
+    const auto rows = static_cast<int>(config.head.findings.size()) * kStates;
+    const Matrix states = tensors.matrix("states", rows, decoder.width);
+    return {std::move(config),
+            [states](const Config& lowered, const Weights& weights, Precision precision) {
+              return std::make_unique<ObservingReader>(lowered, weights, states, precision);
+            }};
+  }
   return {std::move(config), [](const Config& lowered, const Weights&, Precision) {
             return std::make_unique<RatchetReader>(lowered.preprocessing);
           }};
