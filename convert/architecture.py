@@ -11,6 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from .findings import Finding
+
 PAD_TOKEN, START_TOKEN, END_TOKEN = 0, 1, 2
 MAX_POSITIONS = 256  # twice the authors' longest report
 # The state dict entry in which the PyTorch definition saves its Architecture, as JSON bytes.
@@ -39,7 +41,8 @@ class Architecture:
     bottleneck: Size = 128
     batch_norm_epsilon: Share = 1.001e-5
     memory_relu: bool = True  # before and after the projection to the decoder's width
-    tags: tuple[str, ...] = ()  # what the encoder decides on, and tells the decoder
+    observations: tuple[Finding, ...] = ()  # that a head judges, and tells the decoder
+    tags: tuple[str, ...] = ()  # in files of format 1: what gates in the encoder tell the decoder
 
     layers: Size = 6
     width: Size = 512
@@ -57,6 +60,8 @@ class Architecture:
     def __post_init__(self) -> None:
         if self.tags and not self.memory_relu:
             raise ValueError("a network with tags needs memory_relu.")
+        if self.tags and self.observations:
+            raise ValueError("a network has either tags or observations.")
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))

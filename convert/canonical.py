@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import ModelError
 from .architecture import END_TOKEN, GATE_SLOPE, MAX_POSITIONS, PAD_TOKEN, START_TOKEN, Architecture
 from .checkpoint import ATTENTION_PARTS, BATCH_NORM_PARTS, Checkpoint, Weights, weight_shapes
+from .findings import head_config
 from .hierarchical.architecture import HierarchicalArchitecture
 from .image_steps import Json, NetworkBuilder, ScaleShift
 
@@ -18,15 +20,18 @@ from .image_steps import Json, NetworkBuilder, ScaleShift
 def lower(checkpoint: Checkpoint) -> tuple[Json, Weights]:
     """The config and the float32 tensors of a model file."""
     arch = checkpoint.architecture
-    encoder = _DenseNet(checkpoint)
+    encoder = DenseNetBuilder(arch, checkpoint.weights)
+    weight, bias = (checkpoint.weights[f"projection.{part}"] for part in ("weight", "bias"))
+    encoder.add_projection(weight, bias, arch.memory_relu, arch.memory_relu)
     tensors = {**encoder.tensors, "decoder.positions": arch.position_table()}
-    tensors |= {ours: checkpoint.weights[theirs] for ours, theirs in _decoder_names(arch)}
+    tensors |= {ours: checkpoint.weights[theirs] for ours, theirs in _plain_names(arch)}
     config = {
         "kind": "ratchet",
         "views": arch.views,
         "encoder": encoder.to_json(),
         "decoder": decoder_config(arch, arch.ffn_negative_slope, arch.mask_pad_queries),
         "tokens": token_config(arch.impression_token),
+        **head_config(arch.observations, "log_mean_exp"),
     }
     return config, {name: np.ascontiguousarray(t, np.float32) for name, t in tensors.items()}
 
@@ -74,7 +79,7 @@ def unit_norm(norm: str, channels: int, scale: Any, shift: Any, epsilon: float) 
 
 def lift(arch: Architecture, tensors: Weights) -> Weights:
     """The inverse of `lower`: weights that compute the same, with BatchNorms that only shift."""
-    weights = {theirs: tensors[ours] for ours, theirs in _decoder_names(arch)}
+    weights = {theirs: tensors[ours] for ours, theirs in _plain_names(arch)}
     shapes = dict(weight_shapes(arch))
 
     def set_norm(norm: str, scale: Any, shift: Any) -> None:
@@ -114,8 +119,8 @@ def lift(arch: Architecture, tensors: Weights) -> Weights:
     return weights
 
 
-def _decoder_names(arch: Architecture) -> Iterator[tuple[str, str]]:
-    """Each decoder tensor's name in a model file, and in a checkpoint."""
+def _plain_names(arch: Architecture) -> Iterator[tuple[str, str]]:
+    """The names, in a model file and in a checkpoint, of the tensors that both hold alike."""
     linears, norms = {"decoder.output": "decoder.output"}, {}
     for layer in range(arch.layers):
         ours, theirs = f"decoder.{layer}", f"decoder.layers.{layer}"
@@ -127,6 +132,9 @@ def _decoder_names(arch: Architecture) -> Iterator[tuple[str, str]]:
         for kind in ("self", "cross", "ffn"):
             norms[f"{ours}.{kind}.norm"] = f"{theirs}.{kind}_norm"
 
+    if arch.observations:
+        linears["head"] = "head.evidence"
+        yield "states", "head.states.weight"
     yield "decoder.embedding", "decoder.embedding.weight"
     for ours, theirs in linears.items():
         yield from ((ours, f"{theirs}.weight"), (f"{ours}.bias", f"{theirs}.bias"))
@@ -134,13 +142,17 @@ def _decoder_names(arch: Architecture) -> Iterator[tuple[str, str]]:
         yield from ((f"{ours}.scale", f"{theirs}.weight"), (f"{ours}.shift", f"{theirs}.bias"))
 
 
-class _DenseNet(NetworkBuilder):
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        arch = self.arch = checkpoint.architecture
+class DenseNetBuilder(NetworkBuilder):
+    """The steps up to the last dense block. `pixels` takes grey values to each input channel."""
+
+    def __init__(
+        self, arch: Architecture, weights: Weights, pixels: ScaleShift | None = None
+    ) -> None:
         super().__init__(arch.image_size, arch.image_size)
-        self.weights = checkpoint.weights
+        self.arch, self.weights = arch, weights
+        image = self._normalise(*pixels) if pixels else 0
         previous = self.buffer(0, arch.stem_channels, stride=2)
-        self._convolution("encoder.conv0", 0, previous, after="encoder.norm0", stride=2)
+        self._convolution("encoder.conv0", image, previous, after="encoder.norm0", stride=2)
         for number, (entering, leaving) in enumerate(arch.block_channels(), 1):
             gates = len(arch.tags) if number == len(arch.blocks) else 0
             block = self.buffer(previous, leaving + gates, stride=2, round_up=number == 1)
@@ -154,7 +166,23 @@ class _DenseNet(NetworkBuilder):
                 self._convolution(f"{name}.conv1", block, narrow, f"{name}.norm1", f"{name}.norm2")
                 self._convolution(f"{name}.conv2", narrow, block, first_channel=channels)
             previous = block
-        self._projection(previous)
+
+    def add_features(self) -> int:
+        """Ends with the features after their ReLU. Returns their channels."""
+        channels, norm = self.buffers[self.last]["channels"], self._scale_shift("encoder.last_norm")
+        target = self.buffer(self.last, channels)
+        self.pool("encoder.features", "average_pool", self.last, target, before=norm, kernel=1)
+        return int(channels)
+
+    def _normalise(self, scale: NDArray[Any], shift: NDArray[Any]) -> int:
+        """A step of its own, since the first convolution pads with zeros after it."""
+        # Values near 1 keep that convolution's weights within the precision of fp16.
+        gain = np.abs([shift, scale + shift]).max()
+        self.weights = self.weights | {
+            "encoder.conv0.weight": self.weights["encoder.conv0.weight"] * gain
+        }
+        target = self.buffer(0, len(scale))
+        return self.convolve("encoder.pixels", 0, target, scale[:, None] / gain, shift / gain)
 
     def _transition(self, name: str, source: int, target: int) -> None:
         # Averaging commutes with a 1x1 convolution, and going first quarters its work.
@@ -163,19 +191,22 @@ class _DenseNet(NetworkBuilder):
         self.pool(f"{name}.pool", "average_pool", source, pooled, before=norm, kernel=2, stride=2)
         self._convolution(f"{name}.conv", pooled, target)
 
-    def _projection(self, source: int) -> None:
-        name, relu = "encoder.projection", self.arch.memory_relu
-        weight, bias = self.weights["projection.weight"], self.weights["projection.bias"]
+    def add_projection(
+        self, weight: NDArray[Any], bias: NDArray[Any], relu_before: bool, relu_after: bool
+    ) -> None:
+        source = self.last
         scale, shift = self._scale_shift("encoder.last_norm")
         if self.arch.tags:
             self._tagger(source)
             ones = np.ones(len(self.arch.tags))
             scale, shift = np.append(scale, -ones), np.append(shift, ones)
             weight = np.hstack([weight, self.weights["tagger.embedding.weight"]])
-        if not relu:
+        if not relu_before:
             weight, bias = weight * scale, bias + weight @ shift
-        memory, norm = self.buffer(source, len(weight)), (scale, shift) if relu else None
-        self.convolve(name, source, memory, weight, bias, before=norm, relu=relu)
+        memory, norm = self.buffer(source, len(weight)), (scale, shift) if relu_before else None
+        self.convolve(
+            "encoder.projection", source, memory, weight, bias, before=norm, relu=relu_after
+        )
 
     def _tagger(self, block: int) -> None:
         """Appends 1 - gate for each tag to every cell of `block`."""

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from ..errors import ModelError
 from .architecture import Architecture
 from .drafts import Ngrams
+from .findings import STATES
 from .hierarchical.architecture import HierarchicalArchitecture
-from .tokenizer import Tokenizer
+from .tokenizer import SPECIAL_TOKENS, Tokenizer
 
 Weights = dict[str, NDArray[Any]]
 Shape = tuple[int, ...]
@@ -51,6 +52,11 @@ class BaseCheckpoint(ABC, Generic[_Sizes]):
                 raise ModelError(f"tensor '{name}' holds NaN or infinity. Use another checkpoint.")
         if spare := self.weights.keys() - shapes.keys():
             raise ModelError(f"tensor '{min(spare)}' has no place in this network.")
+        if self.tokenizer.tokens[:3] != SPECIAL_TOKENS[:3]:
+            raise ModelError(
+                f"the tokenizer {self.tokenizer.origin} must be a byte-level BPE that begins with "
+                f"<pad>, <s> and </s>, but begins with {list(self.tokenizer.tokens[:3])}."
+            )
         if len(self.tokenizer.tokens) != self.architecture.vocabulary_size:
             raise ModelError(
                 f"the tokenizer {self.tokenizer.origin} has {len(self.tokenizer.tokens)} tokens, "
@@ -78,15 +84,11 @@ def require(weights: Weights, name: str) -> NDArray[Any]:
     return weights[name]
 
 
-def weight_shapes(arch: Architecture) -> Iterator[tuple[str, Shape]]:
+def encoder_shapes(arch: Architecture, colours: int = 1) -> Iterator[tuple[str, Shape]]:
     def batch_norm(name: str, channels: int) -> Iterator[tuple[str, Shape]]:
         return ((f"{name}.{part}", (channels,)) for part in BATCH_NORM_PARTS)
 
-    def affine(name: str, *shape: int) -> Iterator[tuple[str, Shape]]:
-        yield f"{name}.weight", shape
-        yield f"{name}.bias", shape[:1]
-
-    yield "encoder.conv0.weight", (arch.stem_channels, 1, 7, 7)
+    yield "encoder.conv0.weight", (arch.stem_channels, colours, 7, 7)
     yield from batch_norm("encoder.norm0", arch.stem_channels)
     for block, (entering, leaving) in enumerate(arch.block_channels(), 1):
         for layer, channels in enumerate(range(entering, leaving, arch.growth), 1):
@@ -100,11 +102,23 @@ def weight_shapes(arch: Architecture) -> Iterator[tuple[str, Shape]]:
             yield f"encoder.transition{block}.conv.weight", (leaving // 2, leaving, 1, 1)
         else:
             yield from batch_norm("encoder.last_norm", leaving)
-            yield from affine("projection", arch.width, leaving)
+
+
+def weight_shapes(arch: Architecture) -> Iterator[tuple[str, Shape]]:
+    def affine(name: str, *shape: int) -> Iterator[tuple[str, Shape]]:
+        yield f"{name}.weight", shape
+        yield f"{name}.bias", shape[:1]
+
+    yield from encoder_shapes(arch)
+    leaving = arch.block_channels()[-1][1]
+    yield from affine("projection", arch.width, leaving)
     if arch.tags:
         yield from affine("tagger.evidence", len(arch.tags), leaving)
         yield "tagger.thresholds", (len(arch.tags),)
         yield "tagger.embedding.weight", (arch.width, len(arch.tags))
+    if arch.observations:
+        yield from affine("head.evidence", len(arch.observations), arch.width)
+        yield "head.states.weight", (len(STATES) * len(arch.observations), arch.width)
 
     inner = arch.heads * arch.head_width
     yield "decoder.embedding.weight", (arch.vocabulary_size, arch.width)
@@ -123,39 +137,46 @@ def weight_shapes(arch: Architecture) -> Iterator[tuple[str, Shape]]:
 
 def measure(weights: Weights, conventions: Architecture, heads: int) -> Architecture:
     """`conventions`, with every size taken from the tensors."""
-
-    def outputs(name: str) -> int:
-        array = require(weights, f"{name}.weight")
-        if array.ndim == 0 or array.size == 0:
-            raise ModelError(f"tensor '{name}.weight' is empty.")
-        return len(array)
-
-    def count(pattern: str, first: int) -> int:
-        found = 0
-        while pattern.format(first + found) in weights:
-            found += 1
-        return found
-
-    inner = outputs("decoder.layers.0.self_attention.query")
+    inner = _outputs(weights, "decoder.layers.0.self_attention.query")
     if heads < 1 or inner % heads:
         raise ModelError(
             f"its attention is {inner} wide, which cannot be split into {heads} heads. "
             "Give the number that it was trained with as --heads."
         )
-    blocks = count("encoder.denseblock{}.denselayer1.conv1.weight", 1)
     return dataclasses.replace(
-        conventions,
-        stem_channels=outputs("encoder.conv0"),
-        blocks=tuple(
-            count(f"encoder.denseblock{block}.denselayer{{}}.conv1.weight", 1)
-            for block in range(1, blocks + 1)
-        ),
-        growth=outputs("encoder.denseblock1.denselayer1.conv2"),
-        bottleneck=outputs("encoder.denseblock1.denselayer1.conv1"),
-        layers=count("decoder.layers.{}.ffn_up.weight", 0),
-        width=outputs("projection"),
+        measure_encoder(weights, conventions),
+        layers=_count(weights, "decoder.layers.{}.ffn_up.weight", 0),
+        width=_outputs(weights, "projection"),
         heads=heads,
         head_width=inner // heads,
-        ffn_width=outputs("decoder.layers.0.ffn_up"),
-        vocabulary_size=outputs("decoder.output"),
+        ffn_width=_outputs(weights, "decoder.layers.0.ffn_up"),
+        vocabulary_size=_outputs(weights, "decoder.output"),
     )
+
+
+def measure_encoder(weights: Weights, conventions: Architecture) -> Architecture:
+    blocks = _count(weights, "encoder.denseblock{}.denselayer1.conv1.weight", 1)
+    return dataclasses.replace(
+        conventions,
+        stem_channels=_outputs(weights, "encoder.conv0"),
+        blocks=tuple(
+            _count(weights, f"encoder.denseblock{block}.denselayer{{}}.conv1.weight", 1)
+            for block in range(1, blocks + 1)
+        ),
+        growth=_outputs(weights, "encoder.denseblock1.denselayer1.conv2"),
+        bottleneck=_outputs(weights, "encoder.denseblock1.denselayer1.conv1"),
+    )
+
+
+def _outputs(weights: Weights, name: str) -> int:
+    array = require(weights, f"{name}.weight")
+    if array.ndim == 0 or array.size == 0:
+        raise ModelError(f"tensor '{name}.weight' is empty.")
+    return len(array)
+
+
+def _count(weights: Weights, pattern: str, first: int) -> int:
+    found = 0
+    while pattern.format(first + found) in weights:
+        found += 1
+    return found

@@ -20,27 +20,29 @@ from .checkpoint import Checkpoint, Weights
 from .hierarchical import canonical as hierarchical
 from .hierarchical.checkpoint import HierarchicalCheckpoint
 from .image_steps import Json
+from .lowered import LoweredModel, is_imported
 from .rounding import narrowed
 
 AnyCheckpoint = Checkpoint | HierarchicalCheckpoint
+AnyModel = AnyCheckpoint | LoweredModel
 
 PRECISIONS = ("fp32", "fp16", "int8")
 _CHECKSUM_MARKER = b'"checksum":"crc32c:'
 
 
 def write_model(
-    checkpoint: AnyCheckpoint, output: str | os.PathLike[str], *, precision: str = "fp32"
+    checkpoint: AnyModel, output: str | os.PathLike[str], *, precision: str = "fp32"
 ) -> None:
     """Writes a model file, which appears whole and accepted by the engine, or not at all."""
     one_of("precision", precision, PRECISIONS)
     path = Path(output)
     with _not_written(path):
         config, tensors, preprocessing = _lowered(checkpoint)
-    metadata = {
-        "tokenizer": checkpoint.tokenizer.to_json(),
-        "architecture": checkpoint.architecture.to_json(),
-        "card": json.dumps(dict(checkpoint.card)),
-    }
+    metadata = {"card": json.dumps(dict(checkpoint.card))}
+    if checkpoint.tokenizer:
+        metadata["tokenizer"] = checkpoint.tokenizer.to_json()
+    if not isinstance(checkpoint, LoweredModel):
+        metadata["architecture"] = checkpoint.architecture.to_json()
     if checkpoint.drafts:
         metadata["drafts"] = json.dumps({"orders": checkpoint.drafts}, separators=(",", ":"))
     write_parts(path, config | {"precision": precision}, preprocessing, tensors, metadata)
@@ -51,16 +53,27 @@ def write_parts(
 ) -> None:
     """As `write_model`, for any kind of model. It rounds `tensors` to the config's precision."""
     header = {
-        "format_version": str(_engine.FORMAT_VERSION),
+        "format_version": str(_least_version(config)),
         "config": json.dumps(config, separators=(",", ":")),
         "preprocessing": json.dumps(preprocessing),
     }
     with _not_written(path):
+        rounded = narrowed(tensors, config["precision"])
+    write_sealed(path, rounded, header | metadata)
+
+
+def write_sealed(path: Path, tensors: Weights, metadata: dict[str, str]) -> None:
+    with _not_written(path):
         if _holds_something_else(path):
             raise ModelError("another kind of file is there already. Name the output *.ratchet.")
         with replacing(path) as partial:
-            save_sealed(narrowed(tensors, config["precision"]), header | metadata, partial)
+            save_sealed(tensors, metadata, partial)
             _engine.check_file(partial)
+
+
+def _least_version(config: Json) -> int:
+    """So that a model with nothing of format 2 in it still loads in a release that lacks that."""
+    return 2 if "head" in config or is_imported(config) else 1
 
 
 @contextlib.contextmanager
@@ -73,8 +86,11 @@ def _not_written(path: Path) -> Iterator[None]:
         raise ModelError(f"{path}: cannot be written: {error.strerror}.") from None
 
 
-def _lowered(checkpoint: AnyCheckpoint) -> tuple[Json, Weights, Json]:
+def _lowered(checkpoint: AnyModel) -> tuple[Json, Weights, Json]:
     """The config, the tensors and the preprocessing."""
+    if isinstance(checkpoint, LoweredModel):
+        tensors = {n: np.ascontiguousarray(t, np.float32) for n, t in checkpoint.tensors.items()}
+        return checkpoint.config, tensors, checkpoint.preprocessing
     if isinstance(checkpoint, Checkpoint):
         arch = checkpoint.architecture
         return *lower(checkpoint), {"size": arch.image_size, "resize": arch.resize}

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .architecture import ARCHITECTURE_KEY, GATE_SLOPE, PAD_TOKEN, Architecture
+from .findings import STATES
 
 if TYPE_CHECKING:
     from .checkpoint import Checkpoint, Weights
@@ -66,7 +67,7 @@ class DenseNet(nn.Sequential):
 
 
 class Tagger(nn.Module):
-    """Decides on each tag, so that the decoder need only put the decision into words."""
+    """What a file of format 1 may have in place of a head: gates that open for each tag."""
 
     thresholds: Tensor
 
@@ -85,6 +86,39 @@ class Tagger(nn.Module):
         """[batch, tags]: 1 for a tag that is there, and 0 for one that is not."""
         margins = self.maps(features).mean(dim=1) - self.thresholds
         return (GATE_SLOPE * margins + 0.5).clamp(0, 1)
+
+
+class Head(nn.Module):
+    """Judges each finding, so that the decoder need only put its state into words."""
+
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__()
+        self.findings = arch.observations
+        self.evidence = nn.Linear(arch.width, len(self.findings))
+        self.states = nn.Embedding(len(STATES) * len(self.findings), arch.width)
+
+    def judge(self, cells: Tensor, may_rule_out: bool = True) -> Tensor:
+        """From cells [studies, views, cells, width] to states [studies, findings]."""
+        logits = log_mean_exp(self.evidence(cells)).amax(1).tolist()
+        states = [
+            [
+                finding.state(logit, may_rule_out)
+                for finding, logit in zip(self.findings, row, strict=True)
+            ]
+            for row in logits
+        ]
+        return torch.tensor(states, device=cells.device)
+
+    def told(self, states: Tensor) -> Tensor:
+        """[studies, 1, width], to add to every cell."""
+        first_rows = len(STATES) * torch.arange(len(self.findings), device=states.device)
+        embedded: Tensor = self.states(first_rows + states)
+        return embedded.sum(1, keepdim=True)
+
+
+def log_mean_exp(evidence: Tensor) -> Tensor:
+    """From [..., cells, findings] to a logit for each finding."""
+    return evidence.logsumexp(-2) - math.log(evidence.shape[-2])
 
 
 @dataclass
@@ -214,6 +248,7 @@ class Ratchet(nn.Module):
         self.encoder = DenseNet(arch)
         self.projection = nn.Linear(arch.block_channels()[-1][1], arch.width)
         self.tagger = Tagger(arch) if arch.tags else None
+        self.head = Head(arch) if arch.observations else None
         self.decoder = Decoder(arch, dropout)
         self.register_buffer(
             ARCHITECTURE_KEY, torch.tensor(list(arch.to_json().encode()), dtype=torch.uint8)
@@ -230,22 +265,20 @@ class Ratchet(nn.Module):
         tensors = {name: torch.tensor(array) for name, array in weights.items()}
         self.load_state_dict(self.state_dict() | tensors)
 
-    def project(self, features: Tensor, gates: Tensor | None = None) -> Tensor:
-        """DenseNet's features [batch, channels, rows, columns] to memory [batch, cells, width].
-
-        Training gives the true `gates` in place of the tagger's.
-        """
+    def project(self, features: Tensor) -> Tensor:
+        """DenseNet's features [batch, channels, rows, columns] to cells [batch, cells, width]."""
         cells = features.flatten(2).mT
         memory: Tensor = self.projection(cells.relu() if self.arch.memory_relu else cells)
         if self.tagger:
-            gates = self.tagger.gates(features) if gates is None else gates
-            memory = memory + self.tagger.embedding(gates)[:, None]
+            memory = memory + self.tagger.embedding(self.tagger.gates(features))[:, None]
         return memory.relu() if self.arch.memory_relu else memory
 
-    def encode(self, images: Tensor) -> Tensor:
+    def encode(self, images: Tensor, may_rule_out: bool = True) -> Tensor:
         """Studies [batch, views, size, size] to memory [batch, views * cells, width]."""
-        memory = self.project(self.encoder(images.flatten(0, 1)[:, None]))
-        return memory.reshape(len(images), -1, self.arch.width)
+        cells = self.project(self.encoder(images.flatten(0, 1)[:, None]))
+        cells = cells.view(*images.shape[:2], -1, self.arch.width)
+        told = self.head.told(self.head.judge(cells, may_rule_out)) if self.head else 0
+        return cells.flatten(1, 2) + told
 
     def forward(self, images: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         logits, attention = self.decoder(tokens, self.decoder.start(self.encode(images)))

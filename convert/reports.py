@@ -10,20 +10,26 @@ from ..base.git_lfs import refuse_pointer
 from ..data import DataError
 from ..data.reports import read_training_reports
 from ..errors import ModelError
-from .checkpoint import AnyKind
 from .drafts import LEAST_REPORTS, draft_table
+from .lowered import LoweredModel
+from .model_file import AnyModel
 
 _log = logging.getLogger(__name__)
 
 
-def with_drafts_from(checkpoint: AnyKind, source: Path) -> AnyKind:
+def with_drafts_from(checkpoint: AnyModel, source: Path) -> AnyModel:
+    if checkpoint.tokenizer is None:
+        raise ValueError("a classifier writes no text. Leave out --reports.")
     for file in source.rglob("*.[tT][xX][tT]") if source.is_dir() else [source]:
         refuse_pointer(file)
     try:
         reports = read_training_reports(source)
     except DataError as error:
         raise ModelError(f"{error}.") from None
-    encoder, divider = checkpoint.tokenizer.encoder(), checkpoint.architecture.impression_token
+    encoder = checkpoint.tokenizer.encoder()
+    divider = (
+        None if isinstance(checkpoint, LoweredModel) else checkpoint.architecture.impression_token
+    )
 
     def encode(sections: tuple[str, str]) -> list[int]:
         findings, impression = (" ".join(section.split()) for section in sections)

@@ -8,7 +8,9 @@ import logging
 import os
 import zipfile
 import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +18,19 @@ from ..errors import ModelError
 from . import shards, torch_files, variants
 from .checkpoint import NOT_FOR_DIAGNOSIS, Checkpoint, measure
 from .files import File, find_in_checkout, read_json_object
-from .model_file import AnyCheckpoint
+from .lowered import LoweredModel
+from .model_file import AnyModel
+from .pytorch.check import check_against
+from .pytorch.classifier import read_classifier, with_conventions
+from .pytorch.settings import Settings
+from .pytorch.tensors import Tensors
+from .pytorch.transformer import FIRST_ATTENTION, read_transformer
 from .search import locate
+from .state_dicts import unwrapped
 from .stored_model import read_model
 from .tensor_bundle import read_bundle
-from .tokenizer import find_tokenizer, read_tokenizer
+from .tokenizer import Tokenizer, find_tokenizer, read_tokenizer
+from .torch_objects import Saved
 from .variants import Variant
 
 _log = logging.getLogger(__name__)
@@ -32,34 +42,45 @@ def read_checkpoint(
     *,
     tokenizer: str | os.PathLike[str] | None = None,
     heads: int | None = None,
-) -> AnyCheckpoint:
+    labels: Sequence[str] | None = None,
+    config: Mapping[str, Any] | None = None,
+    check: str | os.PathLike[str] | None = None,
+) -> AnyModel:
     """Reads any supported checkpoint, or a model file. Raises ModelError with the file's name."""
     path = Path(source)
     if path.suffix == ".ratchet":
-        if tokenizer is not None or heads is not None:
-            raise ValueError("a model file has its own tokenizer and heads. Leave both out.")
+        if any(option is not None for option in (tokenizer, heads, labels, config, check)):
+            raise ValueError(
+                "a model file has its own tokenizer, heads and settings. Leave them out."
+            )
         return read_model(path)
+    if isinstance(labels, str):
+        raise ValueError("labels must be a list of names.")
+    settings = Settings.of({**(config or {}), **({"heads": heads} if heads else {})})
 
     file: File = path
     try:
         with contextlib.ExitStack() as stack:
             file = locate(Path(os.path.normpath(path.absolute())), stack)
-            variant = _read_weights(file)
-            if variant.name == "tf2020":
-                variant = _with_hparams(variant, file, heads)
-            words = find_tokenizer(file) if tokenizer is None else read_tokenizer(Path(tokenizer))
-        weights = {
-            name: array.astype(np.float32, copy=False) for name, array in variant.weights.items()
-        }
-        architecture = measure(weights, variant.conventions, _settled_heads(variant, heads))
-        card = {
-            "name": shards.whole_name(file).removesuffix(".index"),
-            "source": f"A {variant.name} checkpoint.",
-            "data": "Not stated by the checkpoint.",
-            "licence": "That of the checkpoint and of its training data.",
-            "intended_use": NOT_FOR_DIAGNOSIS,
-        }
-        checkpoint = Checkpoint(architecture, weights, words, card)
+            found = _read_weights(file, is_classifier=labels is not None)
+
+            def words() -> Tokenizer:
+                return (
+                    find_tokenizer(file) if tokenizer is None else read_tokenizer(Path(tokenizer))
+                )
+
+            model: AnyModel
+            if isinstance(found, Variant):
+                if config is not None or check is not None:
+                    raise ValueError(f"a {found.name} checkpoint takes no --config or --check.")
+                kind, model = found.name, _as_checkpoint(found, file, heads, words())
+            elif labels is None:
+                tensors = Tensors(found, settings.ignore)
+                kind, model = "torch.nn", read_transformer(tensors, words(), settings)
+            else:
+                tensors = Tensors(found, settings.ignore)
+                settings = with_conventions(settings, tensors)
+                kind, model = "DenseNet classifier", read_classifier(tensors, labels, settings)
     except ModelError as error:
         is_named = str(error).startswith(f"{file} ")
         raise ModelError(str(error) if is_named else f"{file}: {error}") from None
@@ -69,18 +90,46 @@ def read_checkpoint(
         ) from None
     except (OSError, RuntimeError) as error:  # the latter for encryption
         raise ModelError(f"{file}: cannot be read: {error}.") from None
-    _log.info("Read %s as %s, with the tokenizer %s.", file, variant.name, words.origin)
-    return checkpoint
+
+    vocabulary = f", with the tokenizer {model.tokenizer.origin}" if model.tokenizer else ""
+    _log.info("Read %s as %s%s.", file, kind, vocabulary)
+    if check is not None and isinstance(model, LoweredModel):
+        check_against(model, settings, Path(check))
+    return model.with_card(
+        {
+            "name": shards.whole_name(file).removesuffix(".index"),
+            "source": f"A {kind} checkpoint.",
+            "data": "Not stated by the checkpoint.",
+            "licence": "That of the checkpoint and of its training data.",
+            "intended_use": NOT_FOR_DIAGNOSIS,
+        }
+    )
 
 
-def _read_weights(file: File) -> Variant:
+def _read_weights(file: File, is_classifier: bool) -> Variant | Saved:
+    """A variant whose names are known, or else all that was saved."""
     if file.name.endswith(".index"):
+        if is_classifier:
+            raise ModelError("it is TensorFlow's, but --labels is for a classifier from PyTorch.")
         return variants.from_tensorflow(read_bundle(file, variants.is_tensorflow_weight))
     if file.name.endswith(".json"):
-        return variants.from_pytorch(shards.read_shards(file))
-    if shards.is_numbered(file):
+        saved = shards.read_shards(file)
+    elif shards.is_numbered(file):
         raise ModelError("it is one of several shards. Put their *.index.json file beside them.")
-    return variants.from_pytorch(torch_files.read_saved(file))
+    else:
+        saved = torch_files.read_saved(file, is_classifier)
+    is_foreign = is_classifier or any(unwrapped(name).endswith(FIRST_ATTENTION) for name in saved)
+    return saved if is_foreign else variants.from_pytorch(saved)
+
+
+def _as_checkpoint(variant: Variant, file: File, heads: int | None, words: Tokenizer) -> Checkpoint:
+    if variant.name == "tf2020":
+        variant = _with_hparams(variant, file, heads)
+    weights = {
+        name: array.astype(np.float32, copy=False) for name, array in variant.weights.items()
+    }
+    architecture = measure(weights, variant.conventions, _settled_heads(variant, heads))
+    return Checkpoint(architecture, weights, words)
 
 
 def _with_hparams(variant: Variant, weights: File, given_heads: int | None) -> Variant:

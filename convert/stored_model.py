@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +16,12 @@ from ..errors import ModelError
 from .architecture import Architecture
 from .canonical import lift
 from .checkpoint import Checkpoint, Weights
+from .findings import findings_in
 from .hierarchical import canonical as hierarchical
 from .hierarchical.architecture import HierarchicalArchitecture
 from .hierarchical.checkpoint import HierarchicalCheckpoint
-from .model_file import AnyCheckpoint
+from .lowered import LoweredModel, is_imported
+from .model_file import AnyCheckpoint, AnyModel
 from .rounding import narrowed, widened
 from .tokenizer import Tokenizer
 
@@ -70,7 +73,7 @@ class StoredModel:
         return [f"{reader.name}.{part}" for reader in readers for part in ("key", "value")]
 
 
-def read_model(path: Path) -> AnyCheckpoint:
+def read_model(path: Path) -> AnyModel:
     """A model file as a checkpoint again: for another precision, or to run in PyTorch."""
     try:
         return _as_checkpoint(StoredModel.read(path))
@@ -82,23 +85,46 @@ def read_model(path: Path) -> AnyCheckpoint:
         ) from None
 
 
+def read_trainable(path: Path) -> AnyCheckpoint:
+    """`read_model`, for a use that needs the network in PyTorch."""
+    checkpoint = read_model(path)
+    if isinstance(checkpoint, LoweredModel):
+        raise ModelError(f"{path}: was imported, so only its own code can run it in PyTorch.")
+    return checkpoint
+
+
 def read_ratchet(path: Path) -> Checkpoint:
     """`read_model`, for a use that has no place for a hierarchical model."""
-    checkpoint = read_model(path)
+    checkpoint = read_trainable(path)
     if not isinstance(checkpoint, Checkpoint):
         raise ModelError(f"{path}: expected a RATCHET, but this is a hierarchical model.")
     return checkpoint
 
 
-def _as_checkpoint(stored: StoredModel) -> AnyCheckpoint:
+def read_hierarchical(path: Path) -> HierarchicalCheckpoint:
+    checkpoint = read_trainable(path)
+    if not isinstance(checkpoint, HierarchicalCheckpoint):
+        raise ModelError(f"{path}: expected a hierarchical model, but this is a RATCHET.")
+    return checkpoint
+
+
+def _as_checkpoint(stored: StoredModel) -> AnyModel:
     if stored.config.labels:
         raise ValueError("a classifier has no checkpoint")
-    tokenizer = Tokenizer.from_json(stored.metadata["tokenizer"])
     card = json.loads(stored.metadata["card"])
     drafts = json.loads(stored.metadata["drafts"])["orders"] if "drafts" in stored.metadata else ()
+    if is_imported(config := json.loads(stored.metadata["config"])):
+        words = Tokenizer.from_json(stored.metadata["tokenizer"]) if stored.config.writes else None
+        preprocessing = json.loads(stored.metadata["preprocessing"])
+        return LoweredModel(config, preprocessing, stored.tensors, words, card, drafts)
+    tokenizer = Tokenizer.from_json(stored.metadata["tokenizer"])
+    # The config has the last word on thresholds, since `calibrate` changes only that.
+    findings = findings_in(config)
     if kind_of(stored.metadata) == "hierarchical":
         sizes = HierarchicalArchitecture.from_json(stored.metadata["architecture"])
+        sizes = dataclasses.replace(sizes, observations=findings)
         weights = hierarchical.lift(sizes, stored.tensors)
         return HierarchicalCheckpoint(sizes, weights, tokenizer, card, drafts)
     arch = Architecture.from_json(stored.metadata["architecture"])
+    arch = dataclasses.replace(arch, observations=findings)
     return Checkpoint(arch, lift(arch, stored.tensors), tokenizer, card, drafts)

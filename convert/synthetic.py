@@ -16,9 +16,9 @@ from .hierarchical import checkpoint as hierarchical
 from .hierarchical.architecture import HierarchicalArchitecture
 from .hierarchical.checkpoint import HierarchicalCheckpoint
 from .model_file import AnyCheckpoint
-from .tokenizer import SPECIAL_TOKENS, Tokenizer
+from .tokenizer import SPECIAL_TOKENS, SPELLING, Tokenizer
 
-_SPACE = "\u0120"  # as GPT-2 spells it
+_SPACE = SPELLING[ord(" ")]
 _CARD = {
     "name": "random",
     "data": "None: the weights are random and the text is nonsense.",
@@ -65,8 +65,7 @@ def _random_weights(shapes: Iterable[tuple[str, Shape]], seed: int) -> Weights:
 
 def _synthetic_tokenizer(size: int) -> Tokenizer:
     """Every byte, and then ever longer made-up words."""
-    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    alphabet = [*SPECIAL_TOKENS, *map(chr, [*visible, *range(256, 512 - len(visible))])]
+    alphabet = [*SPECIAL_TOKENS, *SPELLING.values()]
 
     def pairs() -> Iterator[tuple[str, str]]:
         for length in itertools.count():

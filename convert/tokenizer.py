@@ -1,9 +1,9 @@
-"""Byte-level BPE tokenizers, as the authors and the `tokenizers` package save them."""
+"""Tokenizers, as the authors and the `tokenizers` package save them."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ModelError
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from ..base.text_encoder import TextEncoder
 
 SPECIAL_TOKENS = ("<pad>", "<s>", "</s>", "<unk>", "<mask>")
+# GPT-2 spells a visible Latin-1 byte as itself, and the other 68 as U+0100 onward.
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
+SPELLING = {byte: chr(byte) for byte in _VISIBLE} | {b: chr(256 + n) for n, b in enumerate(_HIDDEN)}
 _AUTHORS_VOCABULARY = "preprocessing/mimic/mimic-vocab.json"
 
 
@@ -22,33 +26,43 @@ class Tokenizer:
     merges: tuple[str, ...]  # each a pair of tokens with a space between them
     origin: str = field(default="given", compare=False)
     whole: str | None = field(default=None, compare=False, repr=False)  # its tokenizer.json
+    spaces_between: bool = False  # a text has no space at its ends, though its tokens may
 
     def __post_init__(self) -> None:
-        if self.tokens[:3] != SPECIAL_TOKENS[:3]:
-            raise ModelError(
-                f"the tokenizer {self.origin} must begin with <pad>, <s> and </s>, "
-                f"but begins with {list(self.tokens[:3])}."
-            )
         try:
             "".join(self.tokens + self.merges).encode()
         except (TypeError, UnicodeEncodeError):
             raise ModelError(f"the tokenizer {self.origin} holds what is not text.") from None
 
     def to_json(self) -> str:
-        fields = {"kind": "byte_bpe", "tokens": self.tokens, "merges": self.merges}
+        fields: dict[str, Any] = {"kind": "byte_bpe", "tokens": self.tokens, "merges": self.merges}
         fields |= {"whole": self.whole} if self.whole else {}
+        fields |= {"spaces_between": True} if self.spaces_between else {}
         return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Tokenizer:
         fields = json.loads(text)
         parts = tuple(fields["tokens"]), tuple(fields["merges"])
-        return cls(*parts, "in the model file", fields.get("whole"))
+        return cls(
+            *parts, "in the model file", fields.get("whole"), fields.get("spaces_between", False)
+        )
+
+    def filled_to(self, size: int) -> Tokenizer:
+        """With more tokens, to which no text is encoded."""
+        unused = (f"<unused{index}>" for index in range(len(self.tokens), size))
+        return replace(self, tokens=(*self.tokens, *unused))
+
+    def id_of(self, token: int | str | None) -> int:
+        id_ = token if isinstance(token, int) else self.encoder().id_of(str(token))
+        if id_ is None or not 0 <= id_ < len(self.tokens):
+            raise ModelError(f"the tokenizer {self.origin} has no token {token!r}.")
+        return id_
 
     def encoder(self) -> TextEncoder:
         from ..base.text_encoder import TextEncoder  # late, since most conversions need none
 
-        return TextEncoder(self.tokens, self.merges, self.whole)
+        return TextEncoder(self.tokens, self.merges, self.whole, self.spaces_between)
 
 
 def find_tokenizer(weights: File) -> Tokenizer:
@@ -73,6 +87,12 @@ def read_tokenizer(source: File) -> Tokenizer:
     content, whole = read_json_object(file), None
     if isinstance(content.get("model"), dict):
         whole = json.dumps(content, separators=(",", ":"))
+        if not _is_byte_level(content):
+            from .token_pieces import spellings_of  # late, as the encoder is
+
+            return Tokenizer(
+                spellings_of(whole, str(file)), (), str(file), whole, spaces_between=True
+            )
         ids, merges = _read_whole_tokenizer(content, file)
     else:
         ids, merges = content, _read_merges_beside(file)
@@ -97,12 +117,14 @@ def _tokenizer_in(folder: File) -> File | None:
     return None
 
 
+def _is_byte_level(content: dict[str, Any]) -> bool:
+    steps = json.dumps([content.get("pre_tokenizer"), content.get("decoder")])
+    return content["model"].get("type", "BPE") == "BPE" and "ByteLevel" in steps
+
+
 def _read_whole_tokenizer(content: dict[str, Any], file: File) -> tuple[dict[str, Any], list[str]]:
     model = content["model"]
     try:
-        steps = json.dumps([content.get("pre_tokenizer"), content.get("decoder")])
-        if model.get("type", "BPE") != "BPE" or "ByteLevel" not in steps:
-            raise ModelError(f"the tokenizer {file} is not a byte-level BPE, which RATCHET needs.")
         added = {token["content"]: token["id"] for token in content.get("added_tokens", [])}
         merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in model["merges"]]
         return {**model["vocab"], **added}, merges

@@ -44,14 +44,15 @@ def starts_as_torch(file: File) -> bool:
     return start_of(file).startswith(_MAGICS)
 
 
-def read_saved(file: File) -> Saved:
+def read_saved(file: File, is_classifier: bool = False) -> Saved:
     """A saved state dict, or a saved module's tensors and `num_heads`, under dotted names."""
     data = read_bytes(file)
     try:
         if data[8:9] == b"{":
             return _read_safetensors(data)
         if data.startswith(_MAGICS):
-            return _read_archive(data) if data.startswith(ZIP_MAGICS) else _read_old_format(data)
+            read = _read_archive if data.startswith(ZIP_MAGICS) else _read_old_format
+            return _tensors_in(*read(data), is_classifier)
     except (safetensors.SafetensorError, zipfile.BadZipFile) as error:
         raise ModelError(f"it is cut off or damaged ({error}). Copy it again.") from None
     except (ValueError, TypeError, LookupError, OverflowError) as error:
@@ -76,7 +77,7 @@ def _pickle_member(archive: zipfile.ZipFile) -> str | None:
     return next(members, None)
 
 
-def _read_archive(data: bytes) -> Saved:
+def _read_archive(data: bytes) -> tuple[Any, _Storages]:
     with open_zip(io.BytesIO(data)) as archive:
         member = _pickle_member(archive)
         if member is None:
@@ -96,15 +97,15 @@ def _read_archive(data: bytes) -> Saved:
         root = pickles.load(io.BytesIO(read("data.pkl")), storages.named)
         for key, storage in storages.items():
             storage.data = read(f"data/{key}")
-    return _tensors_in(root, storages)
+    return root, storages
 
 
-def _read_old_format(data: bytes) -> Saved:
+def _read_old_format(data: bytes) -> tuple[Any, _Storages]:
     """Five pickles, the last of which lists the storages that follow it."""
     stream, storages = io.BytesIO(data), _Storages()
     load = partial(pickles.load, stream, storages.named)
     if (first := load()) != _OLD_FORMAT:  # a bare pickle, whose contents make the clearest error
-        return _tensors_in(first, storages)
+        return first, storages
     _version, system, root, keys = (load() for _ in range(4))
     if not system["little_endian"]:
         raise ModelError(_BIG_ENDIAN)
@@ -116,7 +117,7 @@ def _read_old_format(data: bytes) -> Saved:
         storage.data = stream.read(size)
         if len(count) < 8 or len(storage.data) < size:
             raise ValueError("it ends within a tensor")
-    return _tensors_in(root, storages)
+    return root, storages
 
 
 class _Storages(dict[str, Storage]):
@@ -135,8 +136,8 @@ class _Storages(dict[str, Storage]):
         raise ValueError("a storage has no name")
 
 
-def _tensors_in(root: Any, storages: _Storages) -> Saved:
-    saved = flatten(root)
+def _tensors_in(root: Any, storages: _Storages, is_classifier: bool) -> Saved:
+    saved = flatten(root, is_classifier)
     stored = sum(len(storage.data) for storage in storages.values())
     if sum(getattr(value, "size", 0) for value in saved.values()) > _MAX_SHARING * stored:
         raise ModelError(

@@ -16,10 +16,15 @@ from .pickles import Call
 FLOAT_TYPES = ("F32", "F16", "BF16", "F64")
 _NUMPY_TYPES = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "U8": "u1"}
 _COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
+
+
+def _classes(by_package: dict[str, str]) -> set[str]:
+    return {f"{package}.{name}" for package, names in by_package.items() for name in names.split()}
+
+
 # A module of any other class may compute something that its tensors do not show.
-_MODULES = {_COMPILED} | {
-    f"{package}.{name}"
-    for package, names in {
+_MODULES = {_COMPILED} | _classes(
+    {
         "model.transformer": "Transformer Encoder Decoder DecoderLayer MultiHeadAttention",
         "torchvision.models.densenet": "_DenseBlock _DenseLayer _Transition",
         "torch.nn.modules.activation": "ReLU LeakyReLU",
@@ -33,9 +38,22 @@ _MODULES = {_COMPILED} | {
         "torch.nn.modules.sparse": "Embedding",
         "torch.nn.parallel.data_parallel": "DataParallel",
         "torch.nn.parallel.distributed": "DistributedDataParallel",
-    }.items()
-    for name in names.split()
-}
+    }
+)
+_CLASSIFIER_MODULES = _MODULES | _classes(
+    {
+        "torchvision.models.densenet": "DenseNet",
+        "torchxrayvision.models": "DenseNet _DenseBlock _DenseLayer _Transition",
+        "timm.models.densenet": "DenseNet DenseBlock DenseLayer DenseTransition",
+        "timm.layers.norm_act": "BatchNormAct2d",
+        "timm.layers.adaptive_avgmax_pool": "SelectAdaptivePool2d",
+        "torch.nn.modules.activation": "Sigmoid",
+        "torch.nn.modules.flatten": "Flatten",
+        "torch.nn.modules.linear": "Identity",
+        "torch.nn.modules.pooling": "AdaptiveAvgPool2d",
+        "torch.nn.modules.upsampling": "Upsample",
+    }
+)
 _TENSORS = ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2")
 _TENSOR_WITH_ATTRIBUTES = "torch._tensor._rebuild_from_type_v2"
 _PARAMETERS = (
@@ -79,32 +97,34 @@ def array_of(data: bytes, data_type: str) -> NDArray[Any]:
     return np.frombuffer(data, _NUMPY_TYPES[data_type])
 
 
-def flatten(root: Any) -> Saved:
+def flatten(root: Any, is_classifier: bool) -> Saved:
+    modules = _CLASSIFIER_MODULES if is_classifier else _MODULES
     saved: Saved = {}
     seen: set[int] = set()
     waiting = [("", root)]
     while waiting:
         prefix, value = waiting.pop()
-        if isinstance(value, Call) and value.name not in _MODULES and not value.items:
+        if isinstance(value, Call) and value.name not in modules and not value.items:
             saved[prefix[:-1]] = _tensor_of(value)
         elif isinstance(value, int) and prefix.endswith(".num_heads.") and abs(value) < 2**31:
             saved[prefix[:-1]] = value
         elif id(value) not in seen:
             seen.add(id(value))
             parts = [
-                (prefix + key, part) for key, part in _parts_of(value, _MAX_NAME - len(prefix))
+                (prefix + key, part)
+                for key, part in _parts_of(value, modules, _MAX_NAME - len(prefix))
             ]
             waiting += reversed(parts)
     return saved
 
 
-def _parts_of(value: Any, room: int) -> Iterator[tuple[str, Any]]:
+def _parts_of(value: Any, modules: set[str], room: int) -> Iterator[tuple[str, Any]]:
     """Each with what it adds to the name, which must fit into `room` characters."""
     named: dict[Any, Any] = {}
     match value:
         case Call(name, [module, *_]) if name == _COMPILED:
             named = {"_orig_mod": module}
-        case Call(name, state=dict(state)) if name in _MODULES:
+        case Call(name, state=dict(state)) if name in modules:
             groups = (state.get(key) for key in ("_parameters", "_buffers", "_modules"))
             yield from (("", group) for group in groups if isinstance(group, dict))
             # The authors keep their decoder layers in a plain list, outside `_modules`.

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..architecture import Share, Size, from_fields, position_table
+from ..findings import STATES, Finding
 
 PATCHES_PER_SIDE = 4
 NORMAL_TAG = "normal"  # its id follows the last tag's
@@ -50,6 +51,7 @@ class HierarchicalArchitecture:
 
     # TCNet
     tags: tuple[str, ...] = tuple(f"tag {number}" for number in range(1, 238))
+    observations: tuple[Finding, ...] = ()  # none, or one for each tag
     top_tags: Size = 16
     tag_heads: Size = 8
     tag_head_width: Size = 256
@@ -77,6 +79,8 @@ class HierarchicalArchitecture:
             raise ValueError("each image network needs a stride for each of its widths.")
         if len(self.patch_steps) != 2:
             raise ValueError("patch_steps needs one step down and one across.")
+        if self.observations and tuple(each.name for each in self.observations) != self.tags:
+            raise ValueError("the observations must be those of the tags.")
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
@@ -90,6 +94,11 @@ class HierarchicalArchitecture:
     def channels(self) -> int:
         """Of CRFENet's features."""
         return self.block_widths[-1]
+
+    @property
+    def tag_embeddings(self) -> int:
+        """Each finding's states and ADNet's two verdicts, or else each tag and "normal"."""
+        return len(STATES) * len(self.tags) + 2 if self.observations else len(self.tags) + 1
 
     def patch_corners(self) -> list[tuple[int, int]]:
         """Each patch's top and left, row by row."""

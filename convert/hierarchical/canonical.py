@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..canonical import decoder_config, scale_shift, token_config, unit_norm
 from ..checkpoint import Shape, Weights
+from ..findings import head_config
 from ..image_steps import Json, NetworkBuilder, as_matrix
 from . import layers
 from .architecture import ANCHOR_SIDES, HierarchicalArchitecture
@@ -33,6 +34,8 @@ def lower(checkpoint: HierarchicalCheckpoint) -> tuple[Json, Weights]:
     for name in ("abnormality.near", "abnormality.whole"):
         weight, tensors[f"{name}.bias"] = _folded(weights, name, arch)
         tensors[name] = as_matrix(weight)
+    if arch.observations:
+        tensors["head"], tensors["head.bias"] = _tagger_of_one_cell(weights)
 
     down, across = arch.patch_steps
     config = {
@@ -51,6 +54,7 @@ def lower(checkpoint: HierarchicalCheckpoint) -> tuple[Json, Weights]:
         },
         "decoder": decoder_config(arch) | {"impression_layers": arch.impression_layers or 0},
         "tokens": token_config(arch.impression_token),
+        **head_config(arch.observations, "mean"),
     }
     return config, {name: np.ascontiguousarray(t, np.float32) for name, t in tensors.items()}
 
@@ -68,6 +72,15 @@ def lift(arch: HierarchicalArchitecture, tensors: Weights) -> Weights:
         shift = tensors[f"{name}.bias"]
         weights |= unit_norm(f"{name}.norm", layer.outputs, 1, shift, arch.batch_norm_epsilon)
     return weights | {name: _as_shape(tensors[ours], shapes[name]) for name, ours in stored.items()}
+
+
+def _tagger_of_one_cell(weights: Weights) -> tuple[NDArray[Any], NDArray[Any]]:
+    """With nothing else to attend to, TCNet is linear. That gives each finding its map."""
+    weight, bias = (weights[f"tagger.attention.value.{part}"] for part in ("weight", "bias"))
+    for layer in ("tagger.attention.output", "tagger.output"):
+        outer = weights[f"{layer}.weight"]
+        weight, bias = outer @ weight, outer @ bias + weights[f"{layer}.bias"]
+    return weight, bias
 
 
 def _as_shape(array: NDArray[Any], shape: Shape) -> NDArray[Any]:

@@ -95,10 +95,11 @@ def plain_tensors(arch: HierarchicalArchitecture) -> Iterator[PlainTensor]:
         shape = (arch.tag_width, inner) if part == "output" else (inner, arch.channels)
         yield from _linear(f"tagger.attention.{part}", shape)
     yield from _linear("tagger.output", (tags, arch.tag_width))
-    yield PlainTensor("tagger.thresholds", "tagger.thresholds", (tags,))
+    if not arch.observations:
+        yield PlainTensor("tagger.thresholds", "tagger.thresholds", (tags,))
 
     yield from _linear("data_encoder.projection", (arch.width, arch.channels))
-    for name, rows in (("tag_encoder", tags + 1), ("decoder", arch.vocabulary_size)):
+    for name, rows in (("tag_encoder", arch.tag_embeddings), ("decoder", arch.vocabulary_size)):
         yield PlainTensor(f"{name}.embedding", f"{name}.embedding.weight", (rows, arch.width))
     yield from _layer(arch, "data_encoder", "data_encoder", ("cells", "views"))
     yield from _layer(arch, "tag_encoder", "tag_encoder", ("attention",))

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..findings import PRESENT, STATES
 from . import framing
 from .architecture import HierarchicalArchitecture
 from .image_networks import AbnormalityHead, Crfenet, LungFinder, PatchEmbedder, cut_patches
@@ -27,7 +28,7 @@ class Reading:
     abnormality: float
     patch_maps: Tensor  # [views, 16] probabilities
     ranking: list[tuple[int, float]]  # the top tags and their probabilities; none if it is normal
-    tag_ids: Tensor  # [top tags] as the tag encoder gets them
+    tag_ids: Tensor  # the rows of the tag encoder's embedding
     memory: Tensor  # [views, cells, width]
 
 
@@ -79,22 +80,50 @@ class Hierarchical(nn.Module):
         return features.flatten(2).mT
 
     @torch.no_grad()
-    def read(self, crops: Tensor) -> Reading:
+    def read(self, crops: Tensor, may_rule_out: bool = True) -> Reading:
         """Everything before the first token, for the views of one study."""
         arch = self.arch
         present = torch.ones(1, len(crops), dtype=torch.bool, device=crops.device)
         embeddings, features = self.embed_patches(crops), self.cell_features(crops)
         abnormality = float(self.abnormality(embeddings).sigmoid().mean())
 
-        ranking, ids = [], torch.full((arch.top_tags,), len(arch.tags), device=crops.device)
-        if abnormality >= arch.abnormality_threshold:
-            logits = self.tagger(features.mean(1)[None], present)[0]
-            top = logits.argsort(descending=True, stable=True)[: arch.top_tags]
-            ranking = list(zip(top.tolist(), logits[top].sigmoid().tolist(), strict=True))
-            ids = top.where(logits[top] > self.tagger.thresholds[top], ids)
+        logits = self.tagger(features.mean(1)[None], present)[0]
+        if arch.observations:
+            ranking, ids = self._observe(logits, abnormality, may_rule_out)
+        else:
+            ranking, ids = self._rank(logits, abnormality)
         patch_maps = self.abnormality.patch(embeddings)[..., 0].sigmoid()
         memory = self.data_encoder(features, present)[0]
         return Reading(abnormality, patch_maps, ranking, ids, memory)
+
+    def _observe(
+        self, logits: Tensor, abnormality: float, may_rule_out: bool
+    ) -> tuple[list[tuple[int, float]], Tensor]:
+        pairs = list(zip(self.arch.observations, logits.tolist(), strict=True))
+        states = [finding.state(logit, may_rule_out) for finding, logit in pairs]
+        chances = enumerate(finding.probability(logit) for finding, logit in pairs)
+        ranking = [
+            (index, chance)
+            for rank, (index, chance) in enumerate(sorted(chances, key=lambda pair: -pair[1]))
+            if rank < self.arch.top_tags or states[index] == PRESENT
+        ]
+        is_normal = abnormality < self.arch.abnormality_threshold and PRESENT not in states
+        told = torch.tensor([*states, int(abnormality >= 0.5)], device=logits.device)
+        return [] if is_normal else ranking, self.state_rows(told)
+
+    def _rank(self, logits: Tensor, abnormality: float) -> tuple[list[tuple[int, float]], Tensor]:
+        arch = self.arch
+        normal = torch.full((arch.top_tags,), len(arch.tags), device=logits.device)
+        if abnormality < arch.abnormality_threshold:
+            return [], normal
+        top = logits.argsort(descending=True, stable=True)[: arch.top_tags]
+        ranking = list(zip(top.tolist(), logits[top].sigmoid().tolist(), strict=True))
+        return ranking, top.where(logits[top] > self.tagger.thresholds[top], normal)
+
+    @staticmethod
+    def state_rows(told: Tensor) -> Tensor:
+        """The tag encoder's rows, for each finding's state and then ADNet's verdict."""
+        return len(STATES) * torch.arange(told.shape[-1], device=told.device) + told
 
     def forward(self, reading: Reading, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [tokens, vocabulary] and attention [heads, tokens, views * cells]."""

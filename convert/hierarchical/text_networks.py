@@ -23,7 +23,7 @@ def _mean_of_present(values: Tensor, present: Tensor) -> Tensor:
 
 
 class TagClassifier(nn.Module):
-    thresholds: Tensor  # that a tag's logit must pass to be put into words
+    thresholds: Tensor  # that a tag's logit must pass, in a model with no observations
 
     def __init__(self, arch: HierarchicalArchitecture) -> None:
         super().__init__()
@@ -31,12 +31,18 @@ class TagClassifier(nn.Module):
             arch.channels, arch.tag_heads, arch.tag_head_width, arch.tag_width
         )
         self.output = nn.Linear(arch.tag_width, len(arch.tags))
-        self.register_buffer("thresholds", torch.zeros(len(arch.tags)))
+        if not arch.observations:
+            self.register_buffer("thresholds", torch.zeros(len(arch.tags)))
 
     def forward(self, pooled: Tensor, present: Tensor) -> Tensor:
         """Each view's mean features [studies, views, channels] to logits [studies, tags]."""
         mixed, _ = self.attention(pooled, self.attention.project(pooled), _hiding(~present))
         logits: Tensor = self.output(_mean_of_present(mixed, present))
+        return logits
+
+    def evidence(self, cells: Tensor) -> Tensor:
+        """Each cell's [..., channels] logits [..., tags], as if it were a whole view."""
+        logits: Tensor = self.output(self.attention.output(self.attention.value(cells)))
         return logits
 
 
@@ -91,7 +97,7 @@ class DataEncoder(nn.Module):
 class TagEncoder(nn.Module):
     def __init__(self, arch: HierarchicalArchitecture, dropout: float) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(len(arch.tags) + 1, arch.width)
+        self.embedding = nn.Embedding(arch.tag_embeddings, arch.width)
         self.attention = AttentionSublayer(arch, dropout)
         self.ffn = FeedForward(arch, dropout)
 

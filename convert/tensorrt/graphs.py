@@ -51,6 +51,8 @@ def encoder_graph(
     model: StoredModel, precision: str, *, batch: int = 1, views: int = 1, memory: int = 0
 ) -> onnx.ModelProto:
     """From `views` images of each study to the keys and values of a memory that a network makes."""
+    if model.config.decoder.memories[memory].origin != "network":
+        raise ValueError("the host makes this model's memory. Use network_graph and memory_graph.")
     network = model.config.networks[model.config.decoder.memories[memory].maker]
     graph, size = (
         TypedGraph(network.name, model, precision),

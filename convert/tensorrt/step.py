@@ -66,6 +66,8 @@ class StepGraph(TypedGraph):
                 new_rows.append(self.narrow(self.linear(x, *names)))
                 tensors += len(names)
 
+        if sizes.final_norm:
+            x = self._normalize(x, "decoder")
         logits = self.linear(x, "decoder.output", rounded=False)
         self.output("logits", logits, np.float32, [batch, sizes.vocabulary_size])
         recorded = sizes.sublayers[sizes.stacks[self.stack].recorded]
@@ -97,7 +99,9 @@ class StepGraph(TypedGraph):
     def _attend_to_text(self, x: str, sublayer: _engine.Sublayer) -> tuple[str, str]:
         """Returns the new `x`, and the new token's keys and values side by side."""
         name, length, inner = sublayer.name, self.sizes.positions, self.inner
-        projected = self.linear(x, f"{name}.query", f"{name}.key", f"{name}.value")
+        projected = self.linear(
+            self._input(x, name), f"{name}.query", f"{name}.key", f"{name}.value"
+        )
         query, key, value = (
             self._by_head(self.slice(projected, 1, part * inner, (part + 1) * inner))
             for part in range(3)
@@ -115,14 +119,23 @@ class StepGraph(TypedGraph):
     def _attend(self, x: str, sublayer: _engine.Sublayer, mask: str | None) -> tuple[str, str]:
         """Returns the new `x`, and the attention weights."""
         name = sublayer.name
-        query = self.op("Mul", self._by_head(self.linear(x, f"{name}.query")), self.query_scale)
+        query = self.linear(self._input(x, name), f"{name}.query")
+        query = self.op("Mul", self._by_head(query), self.query_scale)
         keys, values = self._cache(sublayer.cache, self.model.rows_of(sublayer.memory))
         weights = self._softmax(self._scores(query, keys), mask)
         return self._add_attended(x, self.multiply(self.narrow(weights), values), name), weights
 
     def _feed_forward(self, x: str, name: str) -> str:
-        hidden = self.relu(self.linear(x, f"{name}.up"), self.sizes.negative_slope)
-        return self._add_and_normalize(x, self.linear(hidden, f"{name}.down"), name)
+        hidden = self.linear(self._input(x, name), f"{name}.up")
+        hidden = (
+            self._gelu(hidden) if self.sizes.gelu else self.relu(hidden, self.sizes.negative_slope)
+        )
+        return self._add(x, self.linear(hidden, f"{name}.down"), name)
+
+    def _gelu(self, x: str) -> str:
+        erf = self.op("Erf", self.op("Mul", x, self._number(math.sqrt(0.5), rank=2)))
+        half = self.op("Mul", x, self._number(0.5, rank=2))
+        return self.op("Mul", half, self.op("Add", erf, self._number(1, rank=2)))
 
     def _number(self, value: float, rank: int) -> str:
         return self.constant(np.full([1] * rank, value), np.float32)
@@ -149,14 +162,18 @@ class StepGraph(TypedGraph):
 
     def _add_attended(self, x: str, attended: str, name: str) -> str:
         update = self.linear(self.reshape(attended, self.batch, self.inner), f"{name}.output")
-        return self._add_and_normalize(x, update, name)
+        return self._add(x, update, name)
 
-    def _add_and_normalize(self, x: str, update: str, name: str) -> str:
+    def _input(self, x: str, name: str) -> str:
+        return self._normalize(x, name) if self.sizes.norm_first else x
+
+    def _add(self, x: str, update: str, name: str) -> str:
+        total = self.op("Add", x, update)
+        return total if self.sizes.norm_first else self._normalize(total, name)
+
+    def _normalize(self, x: str, name: str) -> str:
         scale, shift = (
             self.constant(self.tensors[f"{name}.norm.{part}"], np.float32)
             for part in ("scale", "shift")
         )
-        epsilon = self.sizes.layer_norm_epsilon
-        return self.op(
-            "LayerNormalization", self.op("Add", x, update), scale, shift, epsilon=epsilon
-        )
+        return self.op("LayerNormalization", x, scale, shift, epsilon=self.sizes.layer_norm_epsilon)
