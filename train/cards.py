@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ..convert.findings import Finding
 
-def limits_of(told: Sequence[str]) -> str:
-    names = "; ".join(told) or "nothing"
-    return f"It can report only: {names}. All else is stock text, never checked."
+
+def about_findings(findings: Sequence[Finding], validation_studies: int) -> dict[str, str]:
+    if not findings:
+        return {}
+    names = ", ".join(finding.name.replace("_", " ") for finding in findings)
+    return {
+        "limits": f"It judges only these, and can rule out one that is there: {names}.",
+        "calibration": f"On the {validation_studies:,} studies of its val split.",
+    }
 
 
 def inherited(card: Mapping[str, str], first: Mapping[str, str]) -> dict[str, str]:

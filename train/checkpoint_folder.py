@@ -12,7 +12,9 @@ from pathlib import Path
 from ..base.atomic import replacing
 from ..data import DataError, Study
 
-VERSION = 1
+VERSION = 2
+# A folder of version 1 has these stages in other forms. Its networks are carried on all the same.
+_REDESIGNED = ("dropout", "imagenet", "ranking", "writing")
 
 
 @contextlib.contextmanager
@@ -26,27 +28,32 @@ def claim(folder: Path, settings: dict[str, object], studies: Sequence[Study]) -
         except BlockingIOError:
             raise DataError(f"{folder} is in use by another run. Give another --work.") from None
         if any(folder.glob("*.pt")) and record.exists():
-            _require_same(record, run)
+            stale = ["features.npy"] if _is_carried_on(record, run) else []
         else:
-            for cache in ("views.json", "nih.json", "features.npy"):
-                (folder / cache).unlink(missing_ok=True)
-            with replacing(record) as partial:
-                partial.write_text(json.dumps(run, indent=2))
+            stale = ["views*.json", "nih.json", "features.npy"]
+        for cache in (file for pattern in stale for file in folder.glob(pattern)):
+            cache.unlink()
+        with replacing(record) as partial:
+            partial.write_text(json.dumps(run, indent=2))
         for left_by_a_kill in folder.glob(".*.partial"):
             left_by_a_kill.unlink()
         yield
 
 
-def _require_same(record: Path, run: dict[str, object]) -> None:
+def _is_carried_on(record: Path, run: dict[str, object]) -> bool:
+    """Raises unless the run is the recorded one. True if that had stages in an earlier form."""
     try:
         earlier = dict(json.loads(record.read_bytes()))
     except (ValueError, TypeError):
         raise DataError(f"{record} is damaged. Delete its folder to start again.") from None
-    if changed := [name for name in run if _differs(earlier.get(name, run[name]), run[name])]:
+    is_carried_on = earlier.pop("version", 1) == 1 and any(map(earlier.get, ("tagging", "ranking")))
+    compared = [name for name in run if not (is_carried_on and name in _REDESIGNED)]
+    if changed := [name for name in compared if _differs(earlier.get(name, run[name]), run[name])]:
         raise DataError(
             f"{record.parent} holds a run that differs in its {', '.join(changed)}. "
             "Repeat that run's command to resume it, or give another --work."
         )
+    return is_carried_on
 
 
 def _differs(earlier: object, now: object) -> bool:
@@ -63,6 +70,8 @@ def _describe(settings: dict[str, object], studies: Sequence[Study]) -> dict[str
         images = [(image.path.name, image.view) for image in study.images]
         fields = (study.patient, study.split, images, study.findings, study.impression, study.tags)
         digest.update(json.dumps(fields).encode())
+        if study.labels or any(image.marks for image in study.images):
+            digest.update(repr([study.labels, [image.marks for image in study.images]]).encode())
     run = settings | {"studies": digest.hexdigest(), "version": VERSION}
     del run["precision"]  # it touches only the model file
     return dict(json.loads(json.dumps(run)))

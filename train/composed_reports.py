@@ -1,143 +1,132 @@
-"""Reports composed from a phrasebook for given tags, and the loss by which a decoder learns them.
+"""Reports composed for made-up states, and the loss by which a decoder learns them.
 
-Next-token loss alone teaches one normal report for every image. Here the decoder is given some tags
-and the report that the phrasebook composes for them. In use it is given the tagger's tags.
+The states are drawn apart from the image, so the decoder has nothing else to go by. In use it is
+told the head's.
 """
 
 from __future__ import annotations
 
-import logging
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
+from .. import _engine
 from ..base.text_encoder import TextEncoder
 from ..convert.architecture import PAD_TOKEN
 from ..convert.drafts import Ngrams, draft_table
-from ..data import DataError, Study
-from .data.targets import AnyArchitecture, encode_report
-from .phrasebook import Phrasebook, stock_in
-from .tagging import true_tags
-from .thresholds import NEVER, told_tags
+from ..convert.findings import STATES
+from ..data import Study
+from .data.targets import AnyArchitecture, token_batch
+from .data.text import sentences_of
+from .wordings import WORDINGS, Phrase, compose, is_grave
 
-_log = logging.getLogger(__name__)
-_TAGGED_WEIGHT = 3  # beside a normal study's 1
-_MADE_UP_SHARE = 0.2  # of the sets of tags, since the tagger also gives sets that no study has
-_MOST_MADE_UP = 16  # as many as a hierarchical decoder is told
-_ATTENTION_WEIGHT = 0.3
+_ATTENTION_WEIGHT = 0.05
 _REPORTS_FOR_DRAFTS = 2000
+_STATE_ODDS = (0.9, 0.9, 0.4)  # of a Dirichlet distribution, from which each report has its own
+_NEARLY_CLEAR_SHARE = 0.2  # the all-clear hangs on single states, which must be met often
+_PREFIX_SHARE = 0.15  # of the reports, which begin with a radiologist's sentence
+_LONGEST_PREFIX = 100  # characters
 
 
 @dataclass(frozen=True)
 class Example:
-    study: int
+    states: list[int]
+    looks_abnormal: bool
     tokens: list[int]
-    gates: Tensor  # [tags]
-    subjects: Tensor  # [tokens + 1, tags + 1]: what each one's sentence is about; last is "no tag"
+    given: int  # the first tokens, which are a prefix and are not to be written
+    subjects: list[int]  # the finding of each token and of the end, or else their number
 
 
 class ComposedReports:
     """Reports to learn, composed afresh at each draw."""
 
-    def __init__(self, book: Phrasebook, arch: AnyArchitecture, encoder: TextEncoder) -> None:
-        self.studies, self._book, self._arch, self._encoder = book.studies, book, arch, encoder
-        self._truth = [tags.intersection(book.tags) for tags in book.truth]
-        self._weights = [_TAGGED_WEIGHT if tags else 1 for tags in self._truth]
+    def __init__(
+        self,
+        studies: Sequence[Study],
+        arch: AnyArchitecture,
+        encoder: TextEncoder,
+        has_verdict: bool = False,
+    ) -> None:
+        """With `has_verdict`, the decoder is also told whether the study looks abnormal."""
+        self._names = [finding.name for finding in arch.observations]
+        self._arch, self._encoder, self._has_verdict = arch, encoder, has_verdict
+        sentences = (text for study in studies for text in sentences_of(study.findings))
+        self._prefixes = [text for text in sentences if len(text) <= _LONGEST_PREFIX]
 
     def draw(self, count: int, rng: random.Random) -> list[Example]:
-        studies = rng.choices(range(len(self.studies)), self._weights, k=count)
-        return [self._lesson(study, rng) for study in studies]
+        return [self._example(rng) for _ in range(count)]
 
     def draft_table(self, rng: random.Random) -> list[Ngrams]:
-        return draft_table(example.tokens for example in self.draw(_REPORTS_FOR_DRAFTS, rng))
+        examples = self.draw(_REPORTS_FOR_DRAFTS, rng)
+        return draft_table(example.tokens for example in examples if not example.given)
 
-    def _lesson(self, study: int, rng: random.Random) -> Example:
-        tags, arch = self._truth[study], self._arch
-        if self._book.tags and rng.random() < _MADE_UP_SHARE:
-            most = min(len(self._book.tags) // 2 + 1, _MOST_MADE_UP)
-            tags = set(rng.sample(self._book.tags, rng.randint(1, most)))
-        findings, impression = self._book.compose(study, tags, rng)
-        texts = ([phrase.text for phrase in section] for section in (findings, impression))
-        ids = encode_report(*texts, arch=arch, encoder=self._encoder)
-        about = [*(p.tags for p in findings), frozenset(), *(p.tags for p in impression)]
-        subjects = [
-            [*(tag in subject for tag in arch.tags), not subject]
-            for subject, sentence in zip(about, ids, strict=False)  # there may be no impression
-            for _ in sentence
+    def _example(self, rng: random.Random) -> Example:
+        states = _made_up_states(self._names, rng)
+        looks_abnormal = self._has_verdict and rng.random() < 0.5
+        findings, impression = compose(states, looks_abnormal, rng)
+        prefix = [self._prefix(rng)] if self._prefixes and rng.random() < _PREFIX_SHARE else []
+
+        parts = self._encoded(prefix + findings)
+        if (divider := self._arch.impression_token) is not None:
+            parts += [([divider], None), *self._encoded(impression)]
+        none = len(self._names)
+        subjects = [self._names.index(name) if name else none for ids, name in parts for _ in ids]
+        tokens = [token for ids, _ in parts for token in ids]
+        given = len(parts[0][0]) if prefix else 0
+        return Example(list(states.values()), looks_abnormal, tokens, given, [*subjects, none])
+
+    def _prefix(self, rng: random.Random) -> Phrase:
+        text = rng.choice(self._prefixes)
+        subjects = (claim.subject for claim in _engine.read_claims(text))
+        return Phrase(text, next((name for name in subjects if name in self._names), None))
+
+    def _encoded(self, section: Sequence[Phrase]) -> list[tuple[list[int], str | None]]:
+        return [
+            (self._encoder.encode(phrase.text if index else phrase.text.lstrip()), phrase.finding)
+            for index, phrase in enumerate(section)
         ]
-        subjects.append([False] * len(arch.tags) + [True])  # of the end token
-        return Example(
-            study,
-            tokens=[token for sentence in ids for token in sentence],
-            gates=torch.tensor([float(tag in tags) for tag in arch.tags]),
-            subjects=functional.normalize(torch.tensor(subjects).float(), p=1, dim=1),
-        )
 
 
-def require_english(studies: Sequence[Study]) -> None:
-    if not any(stock_in(study.findings) for study in studies):
-        raise DataError(
-            "training in stages needs English findings, but found no sentence such as 'The lungs "
-            "are clear.' Use RATCHET's --preset paper."
-        )
+def sample_texts(names: Sequence[str], count: int) -> list[str]:
+    """For a tokenizer to learn these words from."""
+    rng, worded = random.Random(0), [name for name in names if name in WORDINGS]
+    reports = (compose(_made_up_states(worded, rng), False, rng) for _ in range(count))
+    return ["".join(p.text for p in section).lstrip() for report in reports for section in report]
 
 
-def phrasebook_for(
-    studies: Sequence[Study],
-    tags: Sequence[str],
-    thresholds: Tensor,
-    *,
-    told_before: Sequence[str],
-    is_trial: bool,
-) -> Phrasebook:
-    """Switches off the tags that it has no words for.
+def _made_up_states(names: Sequence[str], rng: random.Random) -> dict[str, int]:
+    odds = [rng.gammavariate(shape, 1) + 1e-9 for shape in _STATE_ODDS]
+    if rng.random() < _NEARLY_CLEAR_SHARE:
+        weights = [(12, 1, 0.1) if is_grave(name) else (6, 4, 0.4) for name in names]
+        return {name: rng.choices(STATES, w)[0] for name, w in zip(names, weights, strict=True)}
+    return dict(zip(names, rng.choices(STATES, odds, k=len(names)), strict=True))
 
-    A model that could only ever call an image normal must not be written, unless as a trial.
-    """
-    book = Phrasebook(studies, true_tags(studies, tags), told_tags(tags, thresholds))
-    if not book.tags and not is_trial:
-        raise DataError(
-            "the model would report no finding at all: none was seen well enough, with five "
-            "positives in the val split and a few plain sentences in the train split. "
-            "Add studies, or use RATCHET's --preset paper."
-        )
-    thresholds[[tag not in book.tags for tag in tags]] = NEVER
-    level = logging.INFO if book.tags else logging.WARNING
-    _log.log(level, "The model can report: %s", ", ".join(book.tags) or "no finding at all")
-    _log.info("Where it finds none of them, it writes: %s", " ".join(book.stock))
-    if lost := [tag for tag in told_before if tag not in book.tags]:
-        _log.warning("The model will no longer report: %s", ", ".join(lost))
-    return book
+
+def tokens_of(batch: Sequence[Example], device: torch.device) -> tuple[Tensor, Tensor]:
+    return token_batch([example.tokens for example in batch], device)
 
 
 def wording_loss(
-    batch: Sequence[Example], wanted: Tensor, logits: Tensor, attention: Tensor, maps: Tensor
+    batch: Sequence[Example], wanted: Tensor, logits: Tensor, attention: Tensor, evidence: Tensor
 ) -> Tensor:
-    """Of the next token, and of attention that strays from the evidence in `maps`.
+    """Of the next token, and of attention that strays from the map of the token's finding.
 
-    `maps` is [studies, views, cells, tags], and minus infinity in a view that a study lacks.
+    `evidence` is [studies, views, cells, findings], and minus infinity in a view that is lacking.
     """
-    present = torch.stack([example.gates for example in batch]).to(maps)
-    subjects = nn.utils.rnn.pad_sequence([example.subjects for example in batch], True)
-    places = subjects.to(maps) @ _places(maps, present)
+    maps = evidence.flatten(1, 2).mT
+    everywhere = maps[:, :1].where(maps[:, :1].isinf(), 0)
+    maps = torch.cat([maps, everywhere], 1).softmax(2)
+    subjects = pad_sequence([torch.tensor(example.subjects) for example in batch], True)
+    places = maps[torch.arange(len(batch))[:, None], subjects]
     stray = torch.xlogy(places, places) - places * attention.mean(1).clamp(min=1e-9).log()
-    losses = functional.cross_entropy(logits.mT, wanted, reduction="none")
-    return torch.mean((losses + _ATTENTION_WEIGHT * stray.sum(-1))[wanted != PAD_TOKEN])
 
-
-def _places(maps: Tensor, present: Tensor) -> Tensor:
-    """Where attention belongs for each subject, as shares [studies, tags + 1, views * cells].
-
-    For a tag, that is the cells with the most evidence for it, or against it if it is absent. For
-    no tag it is everywhere alike, so that such a sentence does not point at a place for no reason.
-    """
-    cells = maps.flatten(1, 2).mT
-    is_cell = cells[:, :1].isfinite()
-    mean = cells.where(is_cell, 0).sum(-1, keepdim=True) / is_cell.sum(-1, keepdim=True)
-    evidence = (cells - mean).where(is_cell, 0) * (2 * present[:, :, None] - 1)
-    places = torch.cat([evidence.relu().square(), is_cell], 1)
-    return functional.normalize(places + 1e-6 * is_cell, p=1, dim=2)
+    given = torch.tensor([example.given for example in batch], device=wanted.device)
+    is_written = torch.arange(wanted.shape[1], device=wanted.device) >= given[:, None]
+    losses = functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none")
+    losses = losses.view_as(wanted) * is_written + _ATTENTION_WEIGHT * stray.sum(-1)
+    return losses[wanted != PAD_TOKEN].mean()

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import datetime
+import functools
 import os
 import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor, distributed
@@ -44,9 +46,18 @@ class Workers:
             ):
                 tensor.copy_(part.view_as(tensor))
 
+    def fast_products(self) -> torch.autocast:
+        """bfloat16, on a CPU that has a matrix unit for it."""
+        return torch.autocast("cpu", torch.bfloat16, self.device.type == "cpu" and _has_amx())
+
     def share(self, batch_size: int) -> int:
         """This process's part of a batch."""
         return -(-batch_size // self.size)
+
+
+@functools.cache
+def _has_amx() -> bool:
+    return "amx_bf16" in Path("/proc/cpuinfo").read_text()
 
 
 @contextlib.contextmanager

@@ -5,19 +5,36 @@ from __future__ import annotations
 import logging
 import random
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..base.atomic import replacing
 from ..convert.networks import Ratchet
 from ..data import Study
+from .data.augment import read_batch
+from .distributed import Workers
 from .loop import Plan
-from .tagging import features_of
 
 _log = logging.getLogger(__name__)
 _IMAGES_AT_ONCE = 256
+_IMAGES_IN_CACHE = 4  # of a CPU
+
+
+def features_of(
+    network: Ratchet, paths: Sequence[Path], rng: random.Random | None, workers: Workers
+) -> Tensor:
+    return run_frozen(network.encoder, read_batch(paths, network.arch, rng), workers)
+
+
+@torch.no_grad()
+def run_frozen(module: nn.Module, images: Tensor, workers: Workers) -> Tensor:
+    parts = torch.split(images, _IMAGES_IN_CACHE) if workers.device.type == "cpu" else [images]
+    return torch.cat(
+        [module(p.to(workers.device, memory_format=torch.channels_last)) for p in parts]
+    )
 
 
 class FeatureCache:

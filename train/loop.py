@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import datetime
 import logging
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -136,16 +137,36 @@ class Plan:
         module.eval()
 
 
+def restore_first_part(checkpoint: Path, part: nn.Module) -> None:
+    """From a stage that trained a list of modules."""
+    with _reading(checkpoint):
+        saved = torch.load(checkpoint, "cpu", weights_only=True)["module"]
+        part.load_state_dict({name: saved[f"0.{name}"] for name in part.state_dict()})
+
+
 def _restore(checkpoint: Path, module: nn.Module, optimiser: Optimizer) -> dict[str, Any]:
-    try:
+    with _reading(checkpoint):
         state: dict[str, Any] = torch.load(checkpoint, "cpu", weights_only=True)
+        own = module.state_dict()
+        if all(own[name].shape == tensor.shape for name, tensor in state["module"].items()):
+            optimiser.load_state_dict(state["optimiser"])
+        # A head that only serves training may have had other outputs in an earlier release.
+        for key in state.keys() & {"module", "best"}:
+            state[key] = {
+                n: t if own[n].shape == t.shape else own[n] for n, t in state[key].items()
+            }
         module.load_state_dict(state["module"])
-        optimiser.load_state_dict(state["optimiser"])
+    return state
+
+
+@contextlib.contextmanager
+def _reading(checkpoint: Path) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # a damaged zip or pickle can raise nearly anything
         raise ModelError(
             f"{checkpoint} cannot be read ({type(error).__name__}). Delete it to repeat its stage."
         ) from None
-    return state
 
 
 class _Progress:

@@ -38,7 +38,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Recipe:
-    """With `tagging`, the encoder learns tags and then the decoder learns to word them.
+    """With `observing`, the encoder learns findings and then the decoder learns to word them.
 
     Without it, `writing` trains the whole network, or all but a frozen encoder.
     """
@@ -46,28 +46,31 @@ class Recipe:
     name: str
     architecture: Architecture  # whose vocabulary size is the most that the tokenizer may have
     writing: Stage
-    tagging: Stage | None = None
+    observing: Stage | None = None
     dropout: float = 0.1
     precision: str = "fp32"  # of the model file
     start: Path | None = None  # a model file to fine-tune
     imagenet: str | None = None  # DenseNet weights to start from: a file or a hub name
-    teacher: str | None = None  # a ResNet-18 to distil, where there is neither
-    distillation_steps: int = 2200
     most_steps: int | None = None  # in any one stage
     raw_text: bool = False
     frozen_encoder: bool = False
     full_vocabulary: bool = False  # unused tokens fill the tokenizer up to the architecture's size
 
     def with_stages(self, **changes: float) -> Recipe:
-        """The same changes to `tagging` and `writing`."""
-        tagging = self.tagging and self.tagging.changed(**changes)
-        return dataclasses.replace(self, tagging=tagging, writing=self.writing.changed(**changes))
+        """The same changes to `observing` and `writing`."""
+        observing = self.observing and self.observing.changed(**changes)
+        return dataclasses.replace(
+            self, observing=observing, writing=self.writing.changed(**changes)
+        )
 
     def settings(self) -> dict[str, Any]:
         """What a resumed run must share."""
         start = self.start and checksum_of(self.start)
         return dataclasses.asdict(self) | {"start": start}
 
+
+# Its reports are composed, so their number does not grow with the studies.
+_WORDING = Stage(0, 32, 1.5e-3, least_steps=2000)
 
 PRESETS = {
     recipe.name: recipe
@@ -84,10 +87,11 @@ PRESETS = {
                 ffn_width=512,
                 vocabulary_size=1400,
             ),
-            tagging=Stage(4, 16, 4e-4, least_steps=200),
-            writing=Stage(9, 32, 1.5e-3, least_steps=600),
+            observing=Stage(7, 16, 3e-4, least_steps=200),
+            writing=_WORDING,
+            dropout=0.0,
             precision="fp16",
-            teacher="timm/resnet18.a1_in1k",
+            imagenet="timm/densenet121.tv_in1k",
         ),
         Recipe(
             "paper",
@@ -129,12 +133,13 @@ PRESETS = {
 def fine_tuning(model: Path) -> Recipe:
     """Goes on as the model was trained, more gently."""
     architecture = read_ratchet(model).architecture
-    if not architecture.tags:
+    if not (architecture.observations or architecture.tags):
         return Recipe("fine-tuned", architecture, Stage(3, 16, 5e-5, least_steps=100), start=model)
     return Recipe(
         "fine-tuned",
         architecture,
-        tagging=Stage(2, 16, 5e-5, least_steps=100),
-        writing=Stage(8, 32, 5e-4, least_steps=300),
+        observing=Stage(2, 16, 5e-5, least_steps=100),
+        writing=_WORDING,
+        dropout=0.0,
         start=model,
     )

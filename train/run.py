@@ -10,36 +10,39 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from ..convert import Architecture, Checkpoint, Tokenizer, write_model
 from ..convert.checkpoint import NOT_FOR_DIAGNOSIS
 from ..convert.drafts import Ngrams, draft_table
 from ..convert.networks import Ratchet
 from ..convert.stored_model import read_ratchet
-from ..data import Collection, DataError, Study
-from . import checkpoint_folder, tagging
-from .cards import inherited, limits_of
-from .composed_reports import ComposedReports, phrasebook_for, require_english
+from ..data import Collection
+from . import checkpoint_folder
+from .calibrating import choose_findings, require_cases
+from .cards import about_findings, inherited
+from .composed_reports import ComposedReports, sample_texts
 from .data.targets import has_sections, whole_reports
-from .data.text import filled_to, fit_tokenizer
-from .distil import distil
+from .data.text import fit_tokenizer
 from .distributed import Workers, join_workers
 from .end_to_end import train_end_to_end
 from .engine import weights_of
 from .frozen_encoder import train_on_frozen_encoder
 from .imagenet import load_densenet
-from .loop import Plan, Schedule
+from .lessons import Lessons, Sources, common_findings, rows_of, start_head
+from .loop import Plan
+from .observing import carry_on, study_logits, train_observing
 from .recipes import Recipe, Stage
-from .tags_to_text import train_wording
-from .thresholds import told_tags
-from .validation import judge_reports, split_for_choosing
-from .views import with_views_read
+from .states_to_text import train_wording
+from .validation import joined, judge_reports, split_each
+from .views import views_cache, with_views_read
 
 _log = logging.getLogger(__name__)
+_EYES = ("encoder.", "projection.")
 
 
 def train(
-    collection: Collection,
+    collections: Sequence[Collection],
     recipe: Recipe,
     output: Path,
     folder: Path,
@@ -47,89 +50,95 @@ def train(
     device: str = "auto",
     card: dict[str, str] | None = None,
 ) -> None:
-    """Trains on the train split and chooses on the val split. The same `folder` resumes."""
-    studies = [study for study in collection.studies if study.split != "test"]
+    """Trains on the train splits and chooses on the val splits. The same `folder` resumes."""
+    sources = [[study for study in each.studies if study.split != "test"] for each in collections]
     with (
         join_workers(device) as workers,
-        checkpoint_folder.claim(folder, recipe.settings(), studies)
+        checkpoint_folder.claim(folder, recipe.settings(), joined(sources))
         if workers.leads
         else contextlib.nullcontext(),
     ):
         _log.info("Training on %s, in %d process(es)", workers.device.type, workers.size)
-        studies = with_views_read(
-            studies, recipe.architecture.views, folder / "views.json", workers
-        )
-        run = _Run(recipe, *split_for_choosing(studies), folder, workers)
-        run.train()
+        sources = [
+            with_views_read(studies, recipe.architecture.views, views_cache(folder, index), workers)
+            for index, studies in enumerate(sources)
+        ]
+        run = _Run(recipe, *split_each(sources), folder, workers)
+        if recipe.observing:
+            run.train_in_stages(recipe.observing)
+        else:
+            run.train_on_reports()
         if workers.leads:
             write_model(run.checkpoint().with_card(card or {}), output, precision=recipe.precision)
 
 
 class _Run:
+    network: Ratchet
+    tokenizer: Tokenizer
+
     def __init__(
-        self,
-        recipe: Recipe,
-        training: list[Study],
-        validation: list[Study],
-        folder: Path,
-        workers: Workers,
+        self, recipe: Recipe, training: Sources, validation: Sources, folder: Path, workers: Workers
     ) -> None:
         self.recipe, self.folder, self.workers = recipe, folder, workers
         self.training, self.validation = training, validation
+        self.studies = joined(training)
         self.start = read_ratchet(recipe.start) if recipe.start else None
+        self.drafts: Sequence[Ngrams] = ()
+
+    def train_on_reports(self) -> None:
+        recipe = self.recipe
         if self.start:
             arch, self.tokenizer = recipe.architecture, self.start.tokenizer
         else:
-            arch, self.tokenizer = _fit_to_data(recipe, training)
-        if not has_sections(training):
+            arch = self._fit_tokenizer(recipe.architecture)
+        if not has_sections(
+            [study for study in self.studies if study.findings or study.impression]
+        ):
             arch = dataclasses.replace(arch, impression_token=None)
-        self.encoder = self.tokenizer.encoder()
-        self.drafts: Sequence[Ngrams] = ()
+        self._begin(arch)
+        targets = whole_reports(self.studies, arch, self.tokenizer.encoder(), recipe.raw_text)
+        self.drafts = draft_table(target.tokens for target in targets)
+        plan = self._plan(recipe.writing, len(targets), "writer.pt")
+        method = train_on_frozen_encoder if recipe.frozen_encoder else train_end_to_end
+        method(self.network, targets, plan, self._judge)
 
-        torch.manual_seed(0)
-        self.network = Ratchet(arch, recipe.dropout)
-        if self.start:
-            self.network.load_weights(self.start.weights)
-        elif recipe.imagenet:
-            load_densenet(self.network.encoder, recipe.imagenet)
-        self.network.to(workers.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def train_in_stages(self, stage: Stage) -> None:
+        recipe, is_trial = self.recipe, bool(self.recipe.most_steps)
+        earlier = recipe.architecture.observations
+        names = common_findings(self.training, also=earlier)
+        if not (is_trial or earlier):
+            require_cases(self.validation, names)
+        # The wide head also learns findings that will not be reported, which helps the others.
+        self._begin(dataclasses.replace(recipe.architecture, tags=()))
+        seeing, head = self.network, nn.Linear(recipe.architecture.width, len(names))
+        known = (
+            rows_of(seeing.head.evidence, [each.name for each in earlier]) if seeing.head else {}
+        )
+        start_head(head, names, known)
+        carry_on(seeing, self.folder)
+        plan = self._plan(stage, len(self.studies), "observer.pt")
+        train_observing(seeing, head, Lessons.of(self.training, names), plan)
+        logits = study_logits(seeing, head, joined(self.validation), self.workers)
+        findings = choose_findings(self.validation, names, logits, earlier, is_trial)
 
-    def train(self) -> None:
-        recipe, network, workers = self.recipe, self.network, self.workers
-        if recipe.tagging:
-            require_english(self.training)
-        if recipe.teacher and not recipe.imagenet:
-            images = [image.path for study in self.training for image in study.images]
-            steps = recipe.distillation_steps
-            schedule = Schedule(min(steps, recipe.most_steps or steps), 2e-3)
-            checkpoint = self.folder / "encoder.pt"
-            distil(
-                network.encoder, network.arch, recipe.teacher, images, schedule, checkpoint, workers
-            )
-        if recipe.tagging:
-            self._train_in_stages(recipe.tagging)
+        arch = dataclasses.replace(seeing.arch, observations=findings)
+        keeps_words = [each.name for each in earlier] == [each.name for each in findings]
+        if self.start and keeps_words:
+            self.tokenizer = self.start.tokenizer
         else:
-            targets = whole_reports(self.training, network.arch, self.encoder, recipe.raw_text)
-            self.drafts = draft_table(target.tokens for target in targets)
-            plan = self._plan(recipe.writing, len(targets), "writer.pt")
-            method = train_on_frozen_encoder if recipe.frozen_encoder else train_end_to_end
-            method(network, targets, plan, self._judge)
+            arch = self._fit_tokenizer(arch, sample_texts(names, len(self.studies)))
+        self._build(arch)
+        kept = weights_of(seeing).items()
+        self.network.load_weights({n: w for n, w in kept if keeps_words or n.startswith(_EYES)})
+        assert self.network.head, "it has findings"
+        start_head(
+            self.network.head.evidence, [each.name for each in findings], rows_of(head, names)
+        )
 
-    def _train_in_stages(self, stage: Stage) -> None:
-        network, studies = self.network, self.training
-        if not self.start:
-            tagging.start_from_prevalence(network, studies)
-        tags, thresholds = network.arch.tags, tagging.tagger_of(network).thresholds
-        told_before = told_tags(tags, thresholds)
-        tagging.train_tagger(network, studies, self._plan(stage, len(studies), "tagger.pt"))
-        tagging.set_thresholds(network, self.validation, self.workers)
-
-        is_trial = bool(self.recipe.most_steps)
-        book = phrasebook_for(studies, tags, thresholds, told_before=told_before, is_trial=is_trial)
-        reports = ComposedReports(book, network.arch, self.encoder)
+        reports = ComposedReports(self.studies, arch, self.tokenizer.encoder())
         self.drafts = reports.draft_table(random.Random(0))
-        plan = self._plan(self.recipe.writing, len(studies), "writer.pt")
-        train_wording(network, reports, plan, self._judge)
+        plan = self._plan(recipe.writing, len(self.studies), "wording.pt")
+        train_wording(self.network, self.studies, reports, plan)
 
     def checkpoint(self) -> Checkpoint:
         network = self.network
@@ -137,47 +146,47 @@ class _Run:
             network.arch, weights_of(network), self.tokenizer, self._card(), self.drafts
         )
 
+    def _build(self, arch: Architecture) -> None:
+        torch.manual_seed(0)
+        self.network = Ratchet(arch, self.recipe.dropout).eval()
+        self.network.to(self.workers.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _begin(self, arch: Architecture) -> None:
+        """Builds the network, with the weights that the recipe starts from."""
+        self._build(arch)
+        if self.start:
+            weights = self.start.weights.items()
+            self.network.load_weights({n: w for n, w in weights if not n.startswith("tagger.")})
+        elif self.recipe.imagenet:
+            load_densenet(self.network.encoder, self.recipe.imagenet)
+
+    def _fit_tokenizer(self, arch: Architecture, more: Sequence[str] = ()) -> Architecture:
+        size, raw = arch.vocabulary_size, self.recipe.raw_text
+        self.tokenizer, section_break = fit_tokenizer(self.studies, size, raw=raw, more=more)
+        if self.recipe.full_vocabulary:
+            self.tokenizer = self.tokenizer.filled_to(size)
+        return dataclasses.replace(
+            arch, vocabulary_size=len(self.tokenizer.tokens), impression_token=section_break
+        )
+
     def _plan(self, stage: Stage, studies: int, file: str) -> Plan:
         schedule = stage.schedule(studies, self.recipe.most_steps)
         return Plan(schedule, stage.batch_size, self.folder / file, self.workers, bool(self.start))
 
     def _judge(self) -> float:
-        return judge_reports(self.checkpoint(), self.recipe.precision, self.validation)
+        return judge_reports(self.checkpoint(), self.recipe.precision, joined(self.validation))
 
     def _card(self) -> dict[str, str]:
         recipe = self.recipe
         card = {
             "source": f"Trained by the '{recipe.name}' recipe",
-            "data": f"{len(self.training):,} studies.",
+            "data": f"{len(self.studies):,} studies.",
             "licence": "That of its training data.",
             "intended_use": NOT_FOR_DIAGNOSIS,
+            **about_findings(self.network.arch.observations, len(joined(self.validation))),
         }
-        if recipe.tagging:
-            thresholds = tagging.tagger_of(self.network).thresholds
-            card["limits"] = limits_of(told_tags(self.network.arch.tags, thresholds))
         if self.start:
             card = inherited(card, self.start.card)
-        elif imagenet := recipe.imagenet or recipe.teacher:
-            card["source"] += f", from the ImageNet model {Path(imagenet).name}"
+        elif recipe.imagenet:
+            card["source"] += f", from the ImageNet model {Path(recipe.imagenet).name}"
         return {"name": recipe.name, **card, "source": f"{card['source']}."}
-
-
-def _fit_to_data(recipe: Recipe, studies: Sequence[Study]) -> tuple[Architecture, Tokenizer]:
-    """A new model's tokenizer, sections and tags."""
-    size = recipe.architecture.vocabulary_size
-    tokenizer, section_break = fit_tokenizer(studies, size, raw=recipe.raw_text)
-    if recipe.full_vocabulary:
-        tokenizer = filled_to(size, tokenizer)
-    tags = tagging.choose_tags(studies) if recipe.tagging else ()
-    if recipe.tagging and not tags:
-        raise DataError(
-            f"the '{recipe.name}' recipe learns from findings, but no tag or report names a common "
-            "one. Use --preset paper."
-        )
-    arch = dataclasses.replace(
-        recipe.architecture,
-        vocabulary_size=len(tokenizer.tokens),
-        impression_token=section_break,
-        tags=tags,
-    )
-    return arch, tokenizer

@@ -1,58 +1,45 @@
-"""Teaches a RATCHET to put its tagger's decisions into words, and to show where they come from."""
+"""Teaches a RATCHET to put its head's states into words, and to show where they come from."""
 
 from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ..convert.networks import Ratchet
-from .composed_reports import ComposedReports, wording_loss
-from .data.targets import token_batch
+from ..data import Study
+from .composed_reports import ComposedReports, tokens_of, wording_loss
 from .feature_cache import FeatureCache
 from .loop import Plan
-from .tagging import tagger_of
 from .views import Views
 
-_AJAR_SHARE = 0.15
-_FEATURE_DROPOUT = 0.3
+MOST_STUDIES = 1200  # the images teach only where to attend
 
 
 def train_wording(
-    network: Ratchet, reports: ComposedReports, plan: Plan, judge: Callable[[], float] | None
+    network: Ratchet, studies: Sequence[Study], reports: ComposedReports, plan: Plan
 ) -> None:
-    tagger, studies, workers = tagger_of(network), reports.studies, plan.workers
-    features = FeatureCache(network, studies, plan)
+    head = network.head
+    assert head, "only a network with a head is told states"
+    studies = random.Random(0).sample(studies, min(len(studies), MOST_STUDIES))
+    features, device = FeatureCache(network, studies, plan), plan.workers.device
 
     def loss_at(_step: int, rng: random.Random) -> Tensor:
         batch = reports.draw(plan.share, rng)
-        views = Views.of([studies[example.study] for example in batch])
-        grids = features.of(example.study for example in batch)
-        maps = views.by_study(tagger.maps(grids).detach(), -math.inf)
-        present = torch.stack([example.gates for example in batch]).to(maps)
-        gates = _gates_by_view(present, maps)
-        grids = functional.dropout2d(grids, _FEATURE_DROPOUT)
-        memory = views.end_to_end(network.project(grids, gates[views.present]))
+        chosen = rng.choices(range(len(studies)), k=len(batch))
+        views = Views.of([studies[index] for index in chosen])
+        with torch.no_grad():
+            cells = network.project(features.of(chosen))
+            evidence = views.by_study(head.evidence(cells), -math.inf)
+        memory, is_absent = views.end_to_end(cells)
+        states = torch.tensor([example.states for example in batch], device=device)
+        inputs, wanted = tokens_of(batch, device)
+        with plan.workers.fast_products():
+            cache = network.decoder.start(memory + head.told(states), is_absent)
+            logits, attention = network.decoder(inputs, cache)
+        return wording_loss(batch, wanted, logits.float(), attention.float(), evidence)
 
-        inputs, wanted = token_batch([example.tokens for example in batch], workers.device)
-        logits, attention = network.decoder(inputs, network.decoder.start(*memory))
-        return wording_loss(batch, wanted, logits, attention, maps)
-
-    trained = nn.ModuleList([network.projection, tagger.embedding, network.decoder])
-    plan.run(trained, loss_at, judge)
-
-
-def _gates_by_view(present: Tensor, maps: Tensor) -> Tensor:
-    """A study's tag opens in the view that shows it best, and by chance in the others too.
-
-    Near its threshold a real gate is ajar, and the decoder must still say one thing throughout.
-    """
-    logits = maps.mean(2)
-    is_best = logits == logits.amax(1, keepdim=True)
-    gates = present[:, None] * (is_best | (torch.rand_like(logits) < 0.5))
-    ajar = torch.rand_like(gates) / 2 * (torch.rand_like(gates) < _AJAR_SHARE)
-    return (gates - ajar).abs()
+    plan.run(nn.ModuleList([head.states, network.decoder]), loss_at)

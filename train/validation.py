@@ -34,9 +34,20 @@ def split_for_choosing(studies: Sequence[Study]) -> tuple[list[Study], list[Stud
     return training, rng.sample(validation, min(len(validation), _MOST_VALIDATION_STUDIES))
 
 
+def split_each(sources: Sequence[Sequence[Study]]) -> tuple[list[list[Study]], list[list[Study]]]:
+    """The same for each source by itself, since two may number their patients alike."""
+    training, validation = zip(*map(split_for_choosing, sources), strict=True)
+    return list(training), list(validation)
+
+
+def joined(sources: Sequence[Sequence[Study]]) -> list[Study]:
+    return [study for studies in sources for study in studies]
+
+
 def judge_reports(checkpoint: AnyCheckpoint, precision: str, studies: Sequence[Study]) -> float:
     """What the real engine writes for the studies, by its findings and its words."""
     model = load_on_cpu(checkpoint, precision, torch.get_num_threads())
+    studies = [study for study in studies if study.findings or study.impression]
     files = [[image.path for image in study.images] for study in studies]
     reports = model.generate_many(files, strict=False)
     scores = quick_scores(studies, list(map(sections_of, reports)))

@@ -43,6 +43,10 @@ _VIEW_DROPOUT = 0.2
 _View = TypeVar("_View")
 
 
+def views_cache(folder: Path, source: int) -> Path:
+    return folder / (f"views-{source}.json" if source else "views.json")
+
+
 def with_views_read(
     studies: Sequence[Study], views: int, cache: Path, workers: Workers
 ) -> list[Study]:

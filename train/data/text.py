@@ -62,18 +62,12 @@ def train_tokenizer(texts: Iterable[str], vocabulary_size: int) -> Tokenizer:
     return Tokenizer(tuple(tokens), tuple(map(" ".join, model["merges"])))
 
 
-def filled_to(vocabulary_size: int, tokenizer: Tokenizer) -> Tokenizer:
-    """With more tokens, to which no text is encoded."""
-    unused = (f"<unused{index}>" for index in range(len(tokenizer.tokens), vocabulary_size))
-    return Tokenizer((*tokenizer.tokens, *unused), tokenizer.merges)
-
-
 def fit_tokenizer(
-    studies: Sequence[Study], vocabulary_size: int, *, raw: bool = False
+    studies: Sequence[Study], vocabulary_size: int, *, raw: bool = False, more: Sequence[str] = ()
 ) -> tuple[Tokenizer, int]:
     """A tokenizer of the studies' reports, and its token for the break between their sections."""
     sections = (text for study in studies for text in (study.findings, study.impression))
     texts = (" ".join(sentences_of(text, raw=raw)) for text in sections)
-    tokenizer = train_tokenizer(texts, vocabulary_size)
+    tokenizer = train_tokenizer([*texts, *more], vocabulary_size)
     (section_break,) = tokenizer.encoder().encode(SECTION_BREAK)
     return tokenizer, section_break

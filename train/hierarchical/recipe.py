@@ -24,7 +24,7 @@ class HierarchicalRecipe:
     abnormality: Stage
     ranking: Stage
     writing: Stage
-    dropout: float = 0.1
+    dropout: float = 0.0
     precision: str = "fp16"  # of the model file
     lung_boxes: Path | None = None  # without them, the bundled model's lung finder is kept
     nih: Path | None = None  # without it, the studies' tags and the starter take its place
@@ -84,8 +84,8 @@ _BUNDLED = HierarchicalRecipe(
     pretraining=Stage(18, 16, 4e-3, least_steps=6400),
     triplets=Stage(16, 48, 1.5e-3, least_steps=2000),
     abnormality=Stage(8, 64, 2e-3, least_steps=300),
-    ranking=Stage(4, 12, 5e-4, least_steps=300),
-    writing=Stage(8, 24, 2e-3, least_steps=800),
+    ranking=Stage(5, 16, 5e-4, least_steps=300),
+    writing=Stage(0, 24, 3e-3, least_steps=2500),
 )
 _PAPER = dataclasses.replace(
     _BUNDLED, name="hierarchical-paper", architecture=HierarchicalArchitecture()
@@ -95,13 +95,13 @@ PRESETS = {recipe.name: recipe for recipe in (_BUNDLED, _PAPER)}
 
 
 def fine_tuning(model: Path, architecture: HierarchicalArchitecture) -> HierarchicalRecipe:
-    """Goes on as the model was trained, more gently."""
+    """Goes on as the model was trained, more gently if it has learnt observations already."""
+    gentle = Stage(2, 16, 5e-5, least_steps=100)
     return dataclasses.replace(
         _BUNDLED,
         name="fine-tuned",
         architecture=architecture,
         abnormality=Stage(4, 64, 2e-4, least_steps=100),
-        ranking=Stage(2, 12, 5e-5, least_steps=100),
-        writing=Stage(8, 24, 5e-4, least_steps=300),
+        ranking=gentle if architecture.observations else _BUNDLED.ranking,
         start=model,
     )

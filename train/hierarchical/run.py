@@ -15,26 +15,28 @@ import torch
 from torch import Tensor
 
 from ...api.loading import find_model
-from ...convert import HierarchicalArchitecture, HierarchicalCheckpoint, Tokenizer, write_model
-from ...convert.checkpoint import NOT_FOR_DIAGNOSIS
+from ...convert import HierarchicalArchitecture, HierarchicalCheckpoint, write_model
+from ...convert.checkpoint import NOT_FOR_DIAGNOSIS, Weights
 from ...convert.drafts import Ngrams
-from ...convert.hierarchical.architecture import NORMAL_TAG
+from ...convert.findings import Finding
 from ...convert.hierarchical.networks import Hierarchical
-from ...convert.stored_model import read_model
+from ...convert.stored_model import read_hierarchical
 from ...data import Collection, DataError, Study
 from ...images import read_image
 from ...scoring.abnormality import true_abnormality
-from .. import checkpoint_folder, tagging
-from ..cards import inherited, limits_of
-from ..composed_reports import ComposedReports, phrasebook_for, require_english
+from .. import checkpoint_folder
+from ..calibrating import choose_findings, require_cases
+from ..cards import about_findings, inherited
+from ..composed_reports import ComposedReports, sample_texts
 from ..data.text import fit_tokenizer
 from ..distributed import Workers, join_workers
 from ..engine import load_on_cpu, weights_of
-from ..loop import Plan
+from ..lessons import Lessons, Sources, common_findings, labels_of, rows_of, start_head
+from ..loop import Plan, restore_first_part
 from ..recipes import Stage
-from ..thresholds import LEAST_POSITIVES, told_tags
-from ..validation import judge_reports, split_for_choosing
-from ..views import with_views_named
+from ..states_to_text import MOST_STUDIES
+from ..validation import joined, split_each
+from ..views import views_cache, with_views_named
 from . import ranking
 from .abnormality import train_abnormality
 from .lung_boxes import LungBox, read_lung_boxes
@@ -48,19 +50,19 @@ from .triplets import train_embedder
 from .writing import train_writing
 
 _log = logging.getLogger(__name__)
-_LEAST_TAG_SHARE = 0.005
-_NOT_FINDINGS = (NORMAL_TAG, "no indexing")
+_WRITER = ("data_encoder.", "tag_encoder.", "decoder.")
+_TAG_OUTPUTS = ("tagger.output.", "tagger.thresholds")
 # A stage that starts afresh outdates those that learnt from it, and they outdate theirs in turn.
 _BUILT_ON = {
     "lungs": ("crfenet",),
-    "crfenet": ("triplets", "tcnet"),
+    "crfenet": ("triplets", "observer"),
     "triplets": ("adnet",),
-    "tcnet": ("rgnet", "rgnet-1"),
+    "observer": ("wording", "wording-1"),
 }
 
 
 def train(
-    collection: Collection,
+    collections: Sequence[Collection],
     recipe: HierarchicalRecipe,
     output: Path,
     folder: Path,
@@ -68,8 +70,11 @@ def train(
     device: str = "auto",
     card: dict[str, str] | None = None,
 ) -> None:
-    """Trains on the train split and chooses on the val split. The same `folder` resumes."""
-    studies = [study for study in collection.studies if study.split != "test"]
+    """Trains on the train splits and chooses on the val splits. The same `folder` resumes.
+
+    ADNet learns from the first collection alone, since each would have its own rule for "abnormal".
+    """
+    sources = [[study for study in each.studies if study.split != "test"] for each in collections]
     lung_boxes = read_lung_boxes(recipe.lung_boxes) if recipe.lung_boxes else ([], [])
     nih = read_nih(recipe.nih) if recipe.nih else []
     settings = recipe.settings() | {
@@ -77,16 +82,16 @@ def train(
             (b.path.name, b.corners, b.patient) for part in lung_boxes for b in part
         ),
         "nih": _digest((image.path.name, sorted(image.findings), image.boxes) for image in nih),
-        "abnormal studies": _digest(true_abnormality(studies)[0].tolist()),
+        "abnormal studies": _digest(true_abnormality(sources[0])[0].tolist()),
     }
     with (
         join_workers(device) as workers,
-        checkpoint_folder.claim(folder, settings, studies)
+        checkpoint_folder.claim(folder, settings, joined(sources))
         if workers.leads
         else contextlib.nullcontext(),
     ):
         _log.info("Training on %s, in %d process(es)", workers.device.type, workers.size)
-        run = _Run(recipe, studies, folder, workers)
+        run = _Run(recipe, sources, folder, workers)
         if not recipe.start:
             run.train_lung_finder(*lung_boxes)
         run.train(nih)
@@ -96,75 +101,105 @@ def train(
 
 class _Run:
     def __init__(
-        self, recipe: HierarchicalRecipe, studies: Sequence[Study], folder: Path, workers: Workers
+        self, recipe: HierarchicalRecipe, sources: Sources, folder: Path, workers: Workers
     ) -> None:
         self.recipe, self.folder, self.workers = recipe, folder, workers
-        studies = with_views_named(
-            studies, recipe.architecture.views, folder / "views.json", workers
-        )
-        self.training, self.validation = split_for_choosing(studies)
-
-        abnormal, self.rule = true_abnormality(self.training)
+        sources = [
+            with_views_named(
+                studies, recipe.architecture.views, views_cache(folder, index), workers
+            )
+            for index, studies in enumerate(sources)
+        ]
+        self.training, self.validation = split_each(sources)
+        self.studies = joined(self.training)
+        abnormal, self.rule = true_abnormality(self.training[0])
         if abnormal.all() or not abnormal.any():
             raise DataError(
                 f"ADNet needs normal and abnormal studies, but {abnormal.sum()} of the "
                 f"{len(abnormal)} in the train split are abnormal: such a study {self.rule}."
             )
-        self.start = read_model(recipe.start) if recipe.start else None
-        if self.start:
-            arch, self.tokenizer = recipe.architecture, self.start.tokenizer
-        else:
-            arch, self.tokenizer = _fit_to_data(recipe.architecture, self.training)
-        tags = tagging.tag_labels(self.training, arch.tags)
-        self.labels = torch.cat([torch.from_numpy(abnormal)[:, None], tags], dim=1)
+        self.start = read_hierarchical(recipe.start) if recipe.start else None
+        self.names = common_findings(self.training, also=recipe.architecture.observations)
+        if not (recipe.most_steps or recipe.architecture.observations):
+            require_cases(self.validation, self.names)
+        findings = labels_of(self.training[:1], self.names).nan_to_num()
+        self.labels = torch.cat([torch.from_numpy(abnormal)[:, None], findings], dim=1)
         self.drafts: Sequence[Ngrams] = ()
-        torch.manual_seed(0)
-        self.network = Hierarchical(recipe.ablated(arch), recipe.dropout).eval().to(workers.device)
-        if self.start:
-            self.network.load_weights(self.start.weights)
-        else:
-            ranking.start_from_prevalence(self.network, tags)
-        self._check_now()
+        self._begin()
+        load_on_cpu(
+            self.checkpoint()
+        )  # what the engine refuses would otherwise stop the last stage
 
-    def _check_now(self) -> None:
-        """What would otherwise stop the last stage, hours from now."""
-        require_english(self.training)
-        positives = tagging.tag_labels(self.validation, self.network.arch.tags).sum(0)
-        if positives.max() < LEAST_POSITIVES and not (self.start or self.recipe.most_steps):
-            raise DataError(
-                f"the model would report no finding at all: a tag needs {LEAST_POSITIVES} "
-                f"positives in the val split, and the commonest has {positives.max():.0f}. "
-                "Add studies."
-            )
-        load_on_cpu(self.checkpoint())
+    def _begin(self) -> None:
+        """Builds a network whose TCNet also learns findings that will not be reported."""
+        arch = self.recipe.ablated(self.recipe.architecture)
+        if self.start and arch.observations:
+            self.tokenizer = self.start.tokenizer
+        else:
+            texts = sample_texts(self.names, len(self.studies))
+            self.tokenizer, divider = fit_tokenizer(self.studies, arch.vocabulary_size, more=texts)
+            size = len(self.tokenizer.tokens)
+            arch = dataclasses.replace(arch, vocabulary_size=size, impression_token=divider)
+        self._build(arch, self.names, ())
+        known = {}
+        if self.start:
+            self._take(self.start.weights, but=_WRITER + _TAG_OUTPUTS)
+            if arch.observations:
+                known = rows_of(Hierarchical.from_checkpoint(self.start).tagger.output, arch.tags)
+        start_head(self.network.tagger.output, self.names, known)
+
+    def _build(
+        self, arch: HierarchicalArchitecture, tags: Sequence[str], findings: Sequence[Finding]
+    ) -> None:
+        top = min(self.recipe.architecture.top_tags, len(tags))
+        arch = dataclasses.replace(
+            arch, tags=tuple(tags), observations=tuple(findings), top_tags=top
+        )
+        torch.manual_seed(0)
+        self.network = Hierarchical(arch, self.recipe.dropout).eval().to(self.workers.device)
+
+    def _take(self, weights: Weights, but: tuple[str, ...]) -> None:
+        self.network.load_weights({n: w for n, w in weights.items() if not n.startswith(but)})
 
     def train(self, nih: list[NihImage]) -> None:
-        recipe, network, folder, workers = self.recipe, self.network, self.folder, self.workers
-        training = Cropped.of(network, self.training, folder / "crops", workers)
-        validation = Cropped.of(network, self.validation, folder / "crops", workers)
+        recipe = self.recipe
+        training = self._cropped(self.training[0])
         labels = training.by_image(self.labels)
-
-        studies = len(self.training)
         if not self.start:
             self._pretrain(training, labels, nih)
         plan = self._plan(recipe.abnormality, len(labels), "adnet")
-        train_abnormality(network, training, labels, validation, plan)
-        arch, thresholds = network.arch, network.tagger.thresholds
-        told_before = told_tags(arch.tags, thresholds)
-        ranking.train_ranking(network, training, self._plan(recipe.ranking, studies, "tcnet"))
-        ranking.set_thresholds(network, validation)
+        train_abnormality(self.network, training, labels, self._cropped(self.validation[0]), plan)
+        self._train_observing()
 
-        book = phrasebook_for(
-            self.training,
-            arch.tags,
-            thresholds,
-            told_before=told_before,
-            is_trial=bool(recipe.most_steps),
-        )
-        reports = ComposedReports(book, arch, self.tokenizer.encoder())
+        arch = self.network.arch
+        reports = ComposedReports(self.studies, arch, self.tokenizer.encoder(), has_verdict=True)
         self.drafts = reports.draft_table(random.Random(0))
-        plan = self._plan(recipe.writing, studies, "rgnet" if arch.impression_layers else "rgnet-1")
-        train_writing(network, training, reports, plan, self._judge)
+        name = "wording" if arch.impression_layers else "wording-1"
+        plan = self._plan(recipe.writing, len(self.studies), name)
+        some = random.Random(0).sample(self.studies, min(len(self.studies), MOST_STUDIES))
+        train_writing(self.network, self._cropped(some), reports, plan)
+
+    def _train_observing(self) -> None:
+        """Ends with a network that has only the findings which it may report."""
+        recipe, seeing, earlier = self.recipe, self.network, self.recipe.architecture.observations
+        if (self.folder / "tcnet.pt").exists():  # of a work folder of version 1
+            restore_first_part(self.folder / "tcnet.pt", seeing.encoder)
+        plan = self._plan(recipe.ranking, len(self.studies), "observer")
+        lessons = Lessons.of(self.training, self.names)
+        ranking.train_ranking(seeing, self._cropped(self.studies), lessons, plan)
+        logits = ranking.tag_logits(seeing, self._cropped(joined(self.validation)))
+        is_trial = bool(recipe.most_steps)
+        findings = choose_findings(self.validation, self.names, logits, earlier, is_trial)
+
+        tags = tuple(finding.name for finding in findings)
+        self._build(seeing.arch, tags, findings)
+        if self.start and earlier and tags == recipe.architecture.tags:
+            self._take(self.start.weights, but=())
+        self._take(weights_of(seeing), but=_WRITER + _TAG_OUTPUTS)
+        start_head(self.network.tagger.output, tags, rows_of(seeing.tagger.output, self.names))
+
+    def _cropped(self, studies: Sequence[Study]) -> Cropped:
+        return Cropped.of(self.network, studies, self.folder / "crops", self.workers)
 
     def _pretrain(self, training: Cropped, labels: Tensor, nih: list[NihImage]) -> None:
         recipe, network = self.recipe, self.network
@@ -182,10 +217,10 @@ class _Run:
         network = self.network
         if not boxes:
             _log.info("There are no --lung-boxes, so the bundled model's lung finder is kept")
-            weights = read_model(find_model("hierarchical")).weights
+            weights = read_hierarchical(find_model("hierarchical")).weights
             network.load_weights({n: w for n, w in weights.items() if n.startswith("lungs.")})
             return
-        images = [image for study in self.training for image in study.images]
+        images = [image for study in self.studies for image in study.images]
         train_lung_finder(
             network, boxes, images, self._plan(self.recipe.lungs, len(boxes), "lungs")
         )
@@ -204,9 +239,6 @@ class _Run:
         schedule = stage.schedule(examples, self.recipe.most_steps)
         return Plan(schedule, stage.batch_size, checkpoint, self.workers, bool(self.start))
 
-    def _judge(self) -> float:
-        return judge_reports(self.checkpoint(), self.recipe.precision, self.validation)
-
     def checkpoint(self) -> HierarchicalCheckpoint:
         network, recipe = self.network, self.recipe
         pretraining = "on NIH's ChestX-ray14" if recipe.nih else "with the starter as a teacher"
@@ -214,10 +246,10 @@ class _Run:
         card = {
             "name": recipe.name,
             "source": f"Trained by the '{recipe.name}' recipe{ablation}. Pretrained {pretraining}.",
-            "data": f"{len(self.training):,} studies. An abnormal one {self.rule}.",
+            "data": f"{len(self.studies):,} studies. An abnormal one {self.rule}.",
             "licence": "That of its training data.",
             "intended_use": NOT_FOR_DIAGNOSIS,
-            "limits": limits_of(told_tags(network.arch.tags, network.tagger.thresholds)),
+            **about_findings(network.arch.observations, len(joined(self.validation))),
         }
         if self.start:
             card = inherited(card, self.start.card)
@@ -230,21 +262,3 @@ class _Run:
 
 def _digest(rows: Iterable[object]) -> str:
     return hashlib.sha256(json.dumps(list(rows)).encode()).hexdigest()
-
-
-def _fit_to_data(
-    arch: HierarchicalArchitecture, studies: Sequence[Study]
-) -> tuple[HierarchicalArchitecture, Tokenizer]:
-    tokenizer, section_break = fit_tokenizer(studies, arch.vocabulary_size)
-    chosen = tagging.choose_tags(studies, len(arch.tags), _LEAST_TAG_SHARE)
-    tags = tuple(tag for tag in chosen if tag not in _NOT_FINDINGS)
-    if not tags:
-        raise DataError("TCNet learns from findings, but no tag or report names a common one.")
-    fitted = dataclasses.replace(
-        arch,
-        tags=tags,
-        top_tags=min(arch.top_tags, len(tags)),
-        vocabulary_size=len(tokenizer.tokens),
-        impression_token=section_break,
-    )
-    return fitted, tokenizer

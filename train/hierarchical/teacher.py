@@ -19,7 +19,7 @@ class Teacher(nn.Module):
     """Crops to maps [images, channels, rows, columns], each channel scaled to about 1.
 
     The first is how much a cell looks like any finding. The others are the evidence for each of
-    the starter's tags, and its features' principal components.
+    the starter's findings, and its features' principal components.
     """
 
     def __init__(self) -> None:
@@ -40,17 +40,17 @@ class Teacher(nn.Module):
         size = self.starter.arch.image_size
         images = functional.interpolate(crops, (size, size), mode="bilinear", antialias=True)
         parts = torch.split(images.contiguous(memory_format=torch.channels_last), 4)
-        return torch.cat([self.starter.encoder(part) for part in parts]).relu().permute(0, 2, 3, 1)
+        features = torch.cat([self.starter.encoder(part) for part in parts])
+        return self.starter.project(features).reshape(len(crops), *features.shape[2:], -1)
 
     def _fit(self, crops: Cache) -> tuple[Tensor, Tensor]:
-        assert self.starter.tagger, "the starter is a tagger"
+        assert self.starter.head, "the starter has one"
         sample = range(0, len(crops), -(-len(crops) // _SAMPLE))
         cells = self._features(crops[sample]).flatten(0, 2)
         centre = cells.mean(0)
         covariance = (cells - centre).T @ (cells - centre) / len(cells)
         components = torch.linalg.eigh(covariance).eigenvectors[:, -_COMPONENTS:]
-        evidence = self.starter.tagger.evidence.weight.T
-        is_finding = torch.tensor([tag != "normal" for tag in self.starter.arch.tags])
-        directions = torch.cat([evidence[:, is_finding].mean(1, True), evidence, components], 1)
+        evidence = self.starter.head.evidence.weight.T
+        directions = torch.cat([evidence.mean(1, True), evidence, components], 1)
         spreads = ((covariance @ directions) * directions).sum(0).sqrt()
         return centre, directions / spreads.clamp(min=1e-3)

@@ -37,7 +37,8 @@ def quick_scores(studies: Sequence[Study], written: Sequence[Sections]) -> Quick
     for study, text in zip(studies, findings, strict=True):
         if true := r2gen_clean(study.findings):
             words += tallies.bleu_tally(tallies.count_grams(text), tallies.count_grams(true))
-    totals = tallies.observation_tally(read_reports(written), true_observations(studies)).sum(0)
+    said = read_reports(written, with_open_questions=True)
+    totals = tallies.observation_tally(said, true_observations(studies)).sum(0)
     return QuickScores(
         bleu4=float(tallies.bleu(words)[3]),
         finding_f1=float(tallies.finding_f1(totals)),
