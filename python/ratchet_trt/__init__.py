@@ -10,7 +10,7 @@ from .api.model import Model, Stream
 from .errors import BackendError, ImageError, ModelError, NotChestError, RatchetError
 from .evidence.views import View
 from .images import read_image
-from .report import Report, ReportWarning, Sentence
+from .report import Observation, Report, ReportWarning, Sentence
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Model",
     "ModelError",
     "NotChestError",
+    "Observation",
     "RatchetError",
     "Report",
     "ReportWarning",

@@ -18,6 +18,8 @@ def selected_kernels() -> str: ...
 def supported_kernels() -> list[str]: ...
 def loops(text: str) -> bool: ...
 def cue_of_prior_study(text: str) -> str | None: ...
+def read_claims(text: str) -> list[Claim]: ...
+def covers(subject: str, other: str) -> bool: ...
 
 class Precision:
     __members__: ClassVar[dict[str, Precision]]
@@ -83,6 +85,9 @@ class Decoder:
     embedding_scale: float
     layer_norm_epsilon: float
     negative_slope: float
+    gelu: bool
+    norm_first: bool
+    final_norm: bool
     mask_pad_queries: bool
     memories: list[Memory]
     sublayers: list[Sublayer]
@@ -109,6 +114,8 @@ class Config:
     labels: list[str]
     decoder: Decoder
     tokens: SpecialTokens
+    writes: bool
+    observes: bool
     grid: BufferShape
     gpu_tasks: list[GpuTask]
 
@@ -124,6 +131,8 @@ class GenerateOptions:
     only_prefix: bool
     draft: bool
 
+    def __init__(self, config: Config) -> None: ...
+
 class Sentence:
     text: str
     confidence: float
@@ -134,6 +143,21 @@ class Sentence:
 class Warning:
     code: str
     message: str
+    sentence: int | None
+
+class Claim:
+    subject: str
+    stance: Literal["denied", "doubted", "asserted"]
+
+class Observation:
+    name: str
+    probability: float
+    state: Literal["present", "uncertain", "absent"]
+    image: int
+    box: tuple[int, int, int, int]
+    grid: tuple[float, float, float, float]
+    seen: tuple[int, int, int, int]
+    shares: NDArray[np.float32]
 
 class Tag:
     name: str
@@ -148,6 +172,7 @@ class Regions:
 
 class Report:
     abnormality: float | None
+    observations: list[Observation]
     tags: list[Tag]
     regions: list[Regions | None]
     text: str
@@ -199,6 +224,7 @@ class Model:
     threads: int
     card: str
     checksum: str
+    findings: list[str]
     tokenizer: str
     config: Config
     execution: str
@@ -211,12 +237,16 @@ class Model:
         threads: int | None,
         accelerator: Accelerator | None,
         fold_attention: bool = True,
+        second_reader: Model | None = None,
     ) -> None: ...
     def check(self, options: GenerateOptions) -> None: ...
     def verify(self, tokens_per_report: int) -> Agreement: ...
     def prepare(
-        self, views: Sequence[tuple[NDArray[np.float32], str, str, str, str]], strict: bool | None
+        self,
+        views: Sequence[tuple[NDArray[np.float32], str, str, str, str, str]],
+        strict: bool | None,
     ) -> PreparedStudy: ...
+    def features(self, study: PreparedStudy) -> NDArray[np.float32]: ...
     def logits(self, study: PreparedStudy, tokens: Sequence[int]) -> NDArray[np.float32]: ...
     def decode(self, tokens: Sequence[int]) -> str: ...
     def generate(

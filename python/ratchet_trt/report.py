@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _engine
+from .evidence.observation import EvidenceMap, Observation
+from .evidence.plain_text import as_text
 from .evidence.report_data import DRAFT_NOTICE, ReportData, ReportWarning, Sentence
 from .evidence.views import View
 
@@ -19,13 +21,14 @@ if TYPE_CHECKING:
 
     from .images import Study
 
-__all__ = ["DRAFT_NOTICE", "Report", "ReportWarning", "Sentence", "from_engine"]
+__all__ = ["DRAFT_NOTICE", "Observation", "Report", "ReportWarning", "Sentence", "from_engine"]
 
 _PATCH_GRID = (4, 4)
 WARNING_CODES = (
     *("not_chest", "wrong_view", "unprocessed", "low_contrast", "inverted", "rotated"),
     *("lungs_not_found", "views_ignored", "frontal_ignored", "cut_off", "repetition"),
     *("cites_prior", "unnamed_abnormality", "prefix_unjudged", "wording_unjudged"),
+    *("nothing_ruled_out", "contradicted", "unsupported_claim"),
 )
 """All that the engine can raise."""
 
@@ -51,6 +54,12 @@ class Report(ReportData):
 
         return select(self, sentence, token, head, image).spread()
 
+    def observation_map(self, name: str) -> NDArray[np.float32]:
+        """The evidence for a finding as [rows, columns], over the pixels of its view."""
+        from .evidence.attention import of_observation
+
+        return of_observation(self, name).spread()
+
     def overlay(
         self,
         *,
@@ -58,17 +67,27 @@ class Report(ReportData):
         token: int | None = None,
         head: int | None = None,
         image: int | None = None,
+        observation: str | None = None,
         study: Study | None = None,
     ) -> Image:
-        """`attention_map` drawn on its view, with the box of a sentence or token.
+        """`attention_map` or an observation's map, drawn on its view with its box.
 
         A report keeps only thumbnails. Pass its `study` again to draw on the full detail.
         """
-        from .evidence.attention import select
+        from .evidence.attention import of_observation, select
         from .evidence.drawing import overlay, radiographs
 
-        evidence = select(self, sentence, token, head, image)
+        if observation is None:
+            evidence = select(self, sentence, token, head, image)
+        elif (sentence, token, head, image) == (None,) * 4:
+            evidence = of_observation(self, observation)
+        else:
+            raise ValueError("an observation has its own map. Leave out the other indices.")
         return overlay(radiographs(self.views, study)[evidence.image], evidence)
+
+    def to_text(self) -> str:
+        """For pasting: the draft notice, the warnings and the named sections."""
+        return as_text(self)
 
     def to_html(self, title: str | None = None, *, study: Study | None = None) -> str:
         """A self-contained page on which pointing at a word or sentence lights up its attention.
@@ -100,6 +119,7 @@ class Report(ReportData):
             "crops": [view.crop for view in self.views] if is_assessed else None,
             "sentences": [dataclasses.asdict(sentence) for sentence in self.sentences],
             "warnings": [dataclasses.asdict(warning) for warning in self.warnings],
+            "observations": [seen.to_dict() for seen in self.observations],
         }
 
 
@@ -108,6 +128,7 @@ def from_engine(
 ) -> Report:
     """`shape` is the model's heads, rows and columns of attention."""
     heads, rows, columns = shape
+    tokens = len(raw.tokens)
     report = Report(
         text=raw.text,
         findings=raw.findings,
@@ -115,20 +136,34 @@ def from_engine(
         token_ids=raw.token_ids,
         tokens=raw.tokens,
         logprobs=raw.logprobs.tolist(),
-        attention=raw.attention.reshape(-1, raw.images, rows, columns),
-        head_attention=raw.head_attention.reshape(-1, heads, raw.images, rows, columns),
+        attention=raw.attention.reshape(tokens, raw.images, rows, columns),
+        head_attention=raw.head_attention.reshape(tokens, heads, raw.images, rows, columns),
         sentences=[
             Sentence(s.text, s.confidence, s.image, s.box, s.token_range) for s in raw.sentences
         ],
         stop_reason=raw.stop_reason,
-        warnings=[ReportWarning(warning.code, warning.message) for warning in raw.warnings],
+        warnings=[ReportWarning(w.code, w.message, w.sentence) for w in raw.warnings],
         timings={"read": read_ms, **raw.timings},
         passes=raw.passes,
         token_images=raw.token_images,
         token_boxes=raw.token_boxes,
-        views=[dataclasses.replace(v, grid=grid) for v, grid in zip(views, raw.grids, strict=True)],
+        views=list(map(_with_grid, views, raw.grids)),
+        observations=list(map(_observation, raw.observations)),
     )
     return report if raw.abnormality is None else _with_assessment(report, raw)
+
+
+def _with_grid(view: View, grid: tuple[float, float, float, float] | None) -> View:
+    """A grid that ends inside the picture is that of a model which crops."""
+    whole = (0, 0, *view.size)
+    left, top, right, bottom = np.clip(grid or whole, 0, view.size * 2).round().astype(int).tolist()
+    seen = (left, top, right, bottom)
+    return dataclasses.replace(view, grid=grid, crop=None if seen == whole else seen)
+
+
+def _observation(raw: _engine.Observation) -> Observation:
+    evidence = EvidenceMap(raw.shares, raw.grid, raw.seen)
+    return Observation(raw.name, raw.probability, raw.state, raw.image, raw.box, evidence)
 
 
 def _with_assessment(report: Report, raw: _engine.Report) -> Report:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import warnings
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from .model import Model
 BACKENDS = ("auto", "cuda", "tensorrt", "cpu")
 PRECISIONS = ("auto", *_engine.Precision.__members__)
 BUNDLED = ("starter", "hierarchical")
+_Start = Callable[..., _engine.Model]  # with the options that every back end takes alike
 
 
 def load(
@@ -30,6 +32,7 @@ def load(
     threads: int | None = None,
     engines: str | os.PathLike[str] | None = None,
     fold_attention: bool = True,
+    second_reader: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Loads a `.ratchet` file, or a bundled model by name.
 
@@ -44,6 +47,8 @@ def load(
             Without one, the first load on TensorRT builds engines and caches them.
         fold_attention: on the CPU, multiplies out the attention matrices of a model whose heads
             are as wide as itself. Loading takes longer, and reports less time.
+        second_reader: a classifier or a bundled model, against whose observations every report
+            is checked. The report's words stay as they are.
     """
     one_of("backend", backend, BACKENDS)
     one_of("precision", precision, PRECISIONS)
@@ -54,27 +59,41 @@ def load(
     flag("fold_attention", fold_attention)
     if backend == "cuda" and engines is not None:
         raise ValueError("engines are TensorRT's. Leave them out, or use backend 'tensorrt'.")
-    loaded = _open(find_model(model), backend, precision, device, threads, engines, fold_attention)
+    second = None
+    if second_reader is not None:
+        # A folder of engines is built for one model.
+        second = load(
+            second_reader, backend=backend, precision=precision, device=device, threads=threads
+        )._native
+    start = partial(
+        _engine.Model, threads=threads, fold_attention=fold_attention, second_reader=second
+    )
+    loaded = _open(find_model(model), backend, precision, device, engines, start)
     if loaded.fallback:
         warnings.warn(loaded.fallback, RuntimeWarning, stacklevel=2)
     loaded._notice_slowdown()
     # What "auto" chose is pinned, since another back end or precision may write other words.
     loaded._load_again = partial(
         _load_same,
-        model if model in BUNDLED else Path(model).absolute(),
+        _absolute(model),
         backend=loaded.backend,
         precision=loaded.precision,
         device=device,
         threads=threads,
         engines=None if engines is None else Path(engines).absolute(),
         fold_attention=fold_attention,
+        second_reader=second_reader and _absolute(second_reader),
     )
     return loaded
 
 
+def _absolute(model: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    return model if model in BUNDLED else Path(model).absolute()
+
+
 def _load_same(model: str | os.PathLike[str], checksum: str, **options: Any) -> Model:
     loaded = load(model, **options)
-    if loaded._native.checksum != checksum:
+    if loaded.checksum != checksum:
         raise ModelError(
             f"{os.fspath(model)}: is not the model that was pickled. Put the same file at this "
             "path on every machine, or load it and pickle it again."
@@ -87,14 +106,13 @@ def _open(
     backend: str,
     precision: str,
     device: int,
-    threads: int | None,
     engines: str | os.PathLike[str] | None,
-    fold_attention: bool,
+    start: _Start,
 ) -> Model:
     # TensorRT's step has no drafts, and computes every position and row that it has room for.
     on_gpu = {
-        "cuda": partial(_on_cuda, path, precision, device, threads),
-        "tensorrt": partial(_on_tensorrt, path, precision, device, threads, engines),
+        "cuda": partial(_on_cuda, path, precision, device, start),
+        "tensorrt": partial(_on_tensorrt, path, precision, device, engines, start),
     }
     if engines is not None:
         del on_gpu["cuda"]
@@ -107,7 +125,7 @@ def _open(
         except BackendError as error:
             failures.append(str(error))
     width = _engine.Precision.__members__.get(precision)
-    engine = _engine.Model(path, width, threads, None, fold_attention)
+    engine = start(path, width, accelerator=None)
     return Model(engine, "cpu", _fallback("the CPU, not the GPU", failures))
 
 
@@ -134,8 +152,8 @@ def _on_tensorrt(
     path: Path,
     precision: str,
     index: int,
-    threads: int | None,
     folder: str | os.PathLike[str] | None,
+    start: _Start,
 ) -> _engine.Model:
     precision = gpu_precision(precision)
     device = gpu.Device.find(index)
@@ -145,13 +163,13 @@ def _on_tensorrt(
     engines = Engines.open(path, precision, device, None if folder is None else Path(folder))
     accelerator = gpu.runtime().make_accelerator(index, engines.bind)
     width = _engine.Precision.__members__[precision]
-    return _engine.Model(path, width, threads, accelerator)
+    return start(path, width, accelerator=accelerator)
 
 
-def _on_cuda(path: Path, precision: str, index: int, threads: int | None) -> _engine.Model:
+def _on_cuda(path: Path, precision: str, index: int, start: _Start) -> _engine.Model:
     width = _engine.Precision.__members__[gpu_precision(precision)]
     accelerator = gpu.runtime().make_cuda_accelerator(index)
-    return _engine.Model(path, width, threads, accelerator)
+    return start(path, width, accelerator=accelerator)
 
 
 def find_model(model: str | os.PathLike[str]) -> Path:

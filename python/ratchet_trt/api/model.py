@@ -63,6 +63,11 @@ class Model:
         """Why it does not run in the fastest way, where a GPU is present and something failed."""
         self.threads: int = engine.threads
         self.max_views: int = config.views
+        self.observations: list[str] = engine.findings
+        """The findings that every report judges. There are none in a model that only writes."""
+        self.writes: bool = config.writes
+        """False for a classifier, whose reports hold observations and no text."""
+        self.checksum: str = engine.checksum
         self.card: dict[str, Any] = json.loads(engine.card)
         self._load_again: Callable[[str], Model]  # set by `load`
 
@@ -124,7 +129,7 @@ class Model:
         """
         for name in options:
             one_of("an option", name, ("strict",))
-        checked = _engine.GenerateOptions()
+        checked = _engine.GenerateOptions(self._native.config)
         checked.prefix = self._encode("text", text)
         checked.only_prefix, checked.max_tokens = True, self._native.config.decoder.positions
         self._native.check(checked)
@@ -170,7 +175,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Callable[[str], Model], tuple[str]]:
         """Pickles by reference: unpickling loads the same file with the same options."""
-        return self._load_again, (self._native.checksum,)
+        return self._load_again, (self.checksum,)
 
     def __repr__(self) -> str:
         return f"<Model {self.card.get('name')!r} on {self.backend}, {self.precision}>"
@@ -186,14 +191,17 @@ class Model:
     def _text_encoder(self) -> TextEncoder:
         from ..base.text_encoder import TextEncoder  # late, since most callers give no text
 
+        if not self.writes:
+            raise ValueError("this model is a classifier, and takes no text.")
         tokenizer = json.loads(self._native.tokenizer)
-        return TextEncoder(tokenizer["tokens"], tokenizer["merges"], tokenizer.get("whole"))
+        whole, spaces_between = tokenizer.get("whole"), "spaces_between" in tokenizer
+        return TextEncoder(tokenizer["tokens"], tokenizer["merges"], whole, spaces_between)
 
     def _encode(self, name: str, text: object) -> list[int]:
         return self._text_encoder.encode_exactly(name, string(name, text))
 
     def _checked(self, options: dict[str, Any]) -> _engine.GenerateOptions:
-        checked = generate_options(options, self._encode)
+        checked = generate_options(self._native.config, options, self._encode)
         self._native.check(checked)
         return checked
 
@@ -203,7 +211,14 @@ class Model:
         views = [read_view(source) for source in sources]
         read_ms = (time.perf_counter() - started) * 1000
         tagged = [
-            (v.pixels, v.modality, v.body_part, v.view_position, v.presentation_intent)
+            (
+                v.pixels,
+                v.modality,
+                v.body_part,
+                v.view_position,
+                v.presentation_intent,
+                v.patient_age,
+            )
             for v in views
         ]
         try:

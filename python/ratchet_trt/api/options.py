@@ -20,13 +20,13 @@ def strictness(given: Mapping[str, Any]) -> bool | None:
 
 
 def generate_options(
-    given: Mapping[str, Any], encode: Callable[[str, str], list[int]]
+    config: _engine.Config, given: Mapping[str, Any], encode: Callable[[str, str], list[int]]
 ) -> _engine.GenerateOptions:
     """None stands for an option's default. The engine checks the ranges."""
     for name in given:
         one_of("an option", name, _OPTIONS)
     given = {name: value for name, value in given.items() if value is not None}
-    options = _engine.GenerateOptions()
+    options = _engine.GenerateOptions(config)
     for name in given.keys() & _COUNTS:
         setattr(options, name, whole_number(name, given[name]))
     options.sampling = _sampling(given)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -10,34 +11,48 @@ from ..errors import ModelError
 
 
 class TextEncoder:
-    """A byte-level BPE. A special token's name in a text is only text."""
+    """A special token's name in a text is only text."""
 
-    def __init__(self, tokens: Sequence[str], merges: Sequence[str], whole: str | None) -> None:
+    def __init__(
+        self, tokens: Sequence[str], merges: Sequence[str], whole: str | None, spaces_between: bool
+    ) -> None:
         """`whole` is the model's tokenizer.json. Without one, it works as the authors' does."""
         try:
-            self._bpe = Tokenizer.from_str(whole) if whole else _like_the_authors(tokens, merges)
+            self._tokenizer = (
+                Tokenizer.from_str(whole) if whole else _like_the_authors(tokens, merges)
+            )
         except Exception as error:  # the library has no class of its own
             raise ModelError(
                 f"the tokenizer cannot be used: {error}. "
                 "Convert the checkpoint with the tokenizer that it was trained with."
             ) from None
-        self._bpe.no_padding()
-        self._bpe.no_truncation()
-        self._bpe.model.dropout = None
-        self._bpe.encode_special_tokens = True
-        self._bpe.decoder = decoders.ByteLevel()
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        if isinstance(self._tokenizer.model, models.BPE):
+            self._tokenizer.model.dropout = None
+        self._tokenizer.encode_special_tokens = True
+        self._spaces_between = spaces_between
+        if not spaces_between:
+            self._tokenizer.decoder = decoders.ByteLevel()
+
+    def id_of(self, token: str) -> int | None:
+        id_: int | None = self._tokenizer.token_to_id(token)
+        return id_
 
     def encode(self, text: str) -> list[int]:
         """Drops what the vocabulary cannot spell."""
         text = text.encode(errors="ignore").decode()
-        return list(self._bpe.encode(text, add_special_tokens=False).ids)
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def encode_exactly(self, name: str, text: str) -> list[int]:
         """Exactly, but for what the tokenizer's own normalizer changes."""
-        ids, normalizer = self.encode(text), self._bpe.normalizer
+        ids, normalizer = self.encode(text), self._tokenizer.normalizer
         is_text = text.encode(errors="ignore").decode() == text
         expected = normalizer.normalize_str(text) if normalizer and is_text else text
-        if self._bpe.decode(ids) not in (expected, f" {expected}"):
+        decoded = self._tokenizer.decode(ids)
+        if self._spaces_between:  # such a tokenizer does not keep a text's spaces
+            decoded, expected = (re.sub(r"[\s\u2581]", "", each) for each in (decoded, expected))
+        if decoded not in (expected, f" {expected}"):
             raise ValueError(f"{name} holds a character that this model's tokens cannot spell.")
         return ids
 

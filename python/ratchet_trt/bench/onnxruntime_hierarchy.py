@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ import onnx
 
 from .. import _engine
 from ..api.model import Model
+from ..convert.findings import STATES, Finding, findings_in
 from ..convert.hierarchical import framing
 from ..convert.hierarchical.architecture import (
     ANCHOR_VALUES,
@@ -61,6 +63,7 @@ class StudyReader:
     def __init__(self, model: StoredModel, threads: int) -> None:
         self.model = model
         self.arch = HierarchicalArchitecture.from_json(model.metadata["architecture"])
+        self._findings = findings_in(json.loads(model.metadata["config"]))
         self._lungs, self._encoder, self._patches = (
             _ImageNetwork.fastest(model, network, network.batch * model.views, threads)
             for network in (*model.config.host_networks, *model.config.networks)
@@ -89,7 +92,11 @@ class StudyReader:
 
         features = {"features": self._encoder(crops)}
         self.tag_ids = np.full(arch.top_tags, len(arch.tags))
-        if self.abnormality >= arch.abnormality_threshold:
+        if self._findings:
+            (logits,) = self._tagger.run(None, features)
+            told = [*map(Finding.state, self._findings, logits), self.abnormality >= 0.5]
+            self.tag_ids = len(STATES) * np.arange(len(told)) + told
+        elif self.abnormality >= arch.abnormality_threshold:
             (logits,) = self._tagger.run(None, features)
             top = np.argsort(-logits, kind="stable")[: arch.top_tags]
             passed = logits[top] > self.model.tensors["tagger.thresholds"][top]
@@ -232,7 +239,8 @@ def _data_encoder(graph: _SmallGraph, arch: HierarchicalArchitecture) -> onnx.Mo
 
 
 def _tag_encoder(graph: _SmallGraph, arch: HierarchicalArchitecture) -> onnx.ModelProto:
-    ids = graph.input("ids", np.int64, [1, arch.top_tags])
+    rows = graph.model.rows_of(_TAGS)
+    ids = graph.input("ids", np.int64, [1, rows])
     x = graph.op("Gather", graph.floats(graph.model.tensors["tag_encoder.embedding"]), ids)
     memory = graph.feed_forward(graph.attend(x, "tag_encoder.attention"), "tag_encoder.ffn")
-    return graph.finish_as_cache(memory, _TAGS, arch.top_tags)
+    return graph.finish_as_cache(memory, _TAGS, rows)

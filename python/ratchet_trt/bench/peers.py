@@ -11,7 +11,7 @@ from typing import Protocol
 
 from ..api.model import Model
 from ..base.gpu import Device
-from ..convert.stored_model import StoredModel, kind_of
+from ..convert.stored_model import StoredModel, kind_of, read_trainable
 from ..images.arrays import Pixels
 from .cpu_peer import CpuPeer
 
@@ -48,7 +48,8 @@ def gpu_peers(model: Model, path: Path, device: int) -> Iterator[Peer]:
             yield GraphPeer(path, f"cuda:{device}", model.precision)
         else:
             _log.warning("PyTorch is left out, because this build of it cannot use the GPU.")
-    if model.backend == "tensorrt" and _is_installed("PyCUDA", "pip install pycuda", "pycuda"):
+    has_graphs = model.backend == "tensorrt" and not model.observations
+    if has_graphs and _is_installed("PyCUDA", "pip install pycuda", "pycuda"):
         from .pycuda_peer import PyCudaPeer
 
         yield PyCudaPeer(path, Device.find(device), model.precision)
@@ -58,6 +59,7 @@ def cpu_peers(path: Path, threads: int, views: int | None = None) -> Iterator[Cp
     """For studies of exactly that many views, by default all that the model reads."""
     stored = StoredModel.read(path)
     stored = dataclasses.replace(stored, views=views or stored.views)
+    read_trainable(path)  # every peer has only our own layers
     if kind_of(stored.metadata) == "hierarchical":
         if _is_installed("ONNX Runtime", _INSTALL, "onnxruntime", "onnx"):
             from .onnxruntime_hierarchy import HierarchicalPeer, StudyReader
@@ -72,6 +74,21 @@ def cpu_peers(path: Path, threads: int, views: int | None = None) -> Iterator[Cp
 
         torch.set_num_threads(threads)
         yield EagerPeer(path, "cpu", "fp32")
+    if stored.config.observes:
+        _log.warning(
+            "ONNX Runtime and OpenVINO are left out, since their graphs here have no head."
+        )
+    else:
+        yield from _graph_peers(stored, threads)
+    if stored.config.decoder.negative_slope:
+        _log.warning("CTranslate2 is left out, because it lacks this model's leaky ReLU.")
+    elif _is_installed("CTranslate2", _INSTALL, "ctranslate2", "torch"):
+        from .ctranslate2_peer import CTranslate2Peer
+
+        yield from (CTranslate2Peer(path, precision, threads) for precision in _PRECISIONS)
+
+
+def _graph_peers(stored: StoredModel, threads: int) -> Iterator[CpuPeer]:
     if _is_installed("ONNX Runtime", _INSTALL, "onnxruntime", "onnx"):
         from .onnxruntime_peer import OnnxRuntimePeer
 
@@ -82,12 +99,6 @@ def cpu_peers(path: Path, threads: int, views: int | None = None) -> Iterator[Cp
         yield OpenVinoPeer(stored, "fp32", threads, "fp32")
         calibrates = _is_installed("OpenVINO's int8 encoder", _INSTALL, "nncf")
         yield OpenVinoPeer(stored, "int8", threads, "int8" if calibrates else "fp32")
-    if stored.config.decoder.negative_slope:
-        _log.warning("CTranslate2 is left out, because it lacks this model's leaky ReLU.")
-    elif _is_installed("CTranslate2", _INSTALL, "ctranslate2", "torch"):
-        from .ctranslate2_peer import CTranslate2Peer
-
-        yield from (CTranslate2Peer(path, precision, threads) for precision in _PRECISIONS)
 
 
 def _is_installed(peer: str, command: str, *modules: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from ..api.model import Model
 from ..base.terminal import complain, say
 from ..errors import ImageError
-from ..evidence.assessment import assessment_lines
+from ..evidence.plain_text import assessment_lines
 from ..report import Report, ReportWarning
 from .cluster import Cluster
 from .dicom_results import REPORT, DicomResults
@@ -43,6 +43,7 @@ class Batch:
     as_html: bool
     cluster: Cluster | None = None
     dicom: DicomResults | None = None
+    add_row: Callable[[list[Path], Mapping[str, Any]], None] | None = None  # to a worklist
     counts: Counter[str] = field(default_factory=Counter)
     started: float = field(default_factory=time.monotonic)
 
@@ -55,6 +56,7 @@ class Batch:
             for file in files:
                 study = {} if file in waiting else next(outcomes)
                 progress.clear()
+                self._list(study)
                 for view, outcome in study.items():
                     self._note(view, outcome)
                     waiting[view] = self._printed(view, outcome, has_heading=len(files) > 1)
@@ -74,6 +76,8 @@ class Batch:
             suffixes = self._suffixes() + ([REPORT] if self.dicom else [])
             if all(folder.holds(names[view], key, suffixes) for view in views):
                 self.counts["kept from an earlier run"] += len(views)
+                if self.add_row:
+                    self.add_row(views, folder.record(names[views[0]]))
                 for view in () if self.as_json else views:
                     for message in folder.warnings(names[view]):
                         complain(f"warning: {view}: {message}")
@@ -82,6 +86,7 @@ class Batch:
         with Progress("Writing reports", sum(map(len, pending.values()))) as progress:
             for key, outcomes in zip(pending, self._outcomes(list(pending.values())), strict=True):
                 progress.clear()
+                self._list(outcomes)
                 for file, outcome in outcomes.items():
                     self._note(file, self._save_one(file, outcome, folder, key))
                 progress.advance(len(outcomes))
@@ -109,6 +114,13 @@ class Batch:
                 yield dict.fromkeys(views, _Reported(result, views)) | self._strays(result, views)
             else:
                 yield dict.fromkeys(views, str(result)) | self._salvage(views)
+
+    def _list(self, study: Mapping[Path, _Outcome]) -> None:
+        """One row for its report, or else for its first error."""
+        if self.add_row and study:
+            reported = [file for file, outcome in study.items() if isinstance(outcome, _Reported)]
+            first = next(iter(reported or study))
+            self.add_row(list(study), _record(first, study[first]))
 
     def _strays(self, report: Report, views: list[Path]) -> dict[Path, _Outcome]:
         """What is no chest must not be filed under the chest's report."""
@@ -143,7 +155,9 @@ class Batch:
             return None
         if self.as_html:
             return self._render(file, outcome, ".html") if file == outcome.views[0] else None
-        return (f"==> {file} <==\n" if has_heading else "") + _as_text(outcome.report)
+        report = outcome.report  # its notice and warnings go to standard error
+        text = report.text or "\n".join(map(str, report.observations))
+        return (f"==> {file} <==\n" if has_heading else "") + _with_assessment(text, report)
 
     def _save_one(self, file: Path, outcome: _Outcome, folder: ResultFolder, key: str) -> _Outcome:
         name = self.inputs.names[file]
@@ -171,7 +185,9 @@ class Batch:
     def _render(self, file: Path, outcome: _Reported, suffix: str) -> str:
         if suffix == ".html":
             return outcome.report.to_html(title=str(self.inputs.names[file]))
-        return json.dumps(_record(file, outcome)) if suffix == ".json" else _as_text(outcome.report)
+        if suffix == ".json":
+            return json.dumps(_record(file, outcome))
+        return _with_assessment(outcome.report.to_text(), outcome.report)
 
     def _note(self, file: Path, outcome: _Outcome) -> None:
         if isinstance(outcome, str):
@@ -190,9 +206,9 @@ class Batch:
             complain(f"warning: {file}: {_SKIPPED}")
 
 
-def _as_text(report: Report) -> str:
+def _with_assessment(text: str, report: Report) -> str:
     lines = assessment_lines(report)
-    return "\n".join([report.text, "", *lines]) if lines else report.text
+    return "\n".join([text, "", *lines]) if lines else text
 
 
 def _record(file: Path, outcome: _Outcome) -> dict[str, Any]:

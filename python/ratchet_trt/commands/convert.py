@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -36,9 +38,20 @@ def convert(
             help="Reports to draft from, for speed: one a line, JSON Lines, CSV or a folder.",
         ),
     ] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option(help="A classifier's outputs: names with commas, or a file with one a line."),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="A JSON file that says how a network of your own was run.")
+    ] = None,
+    check: Annotated[
+        Path | None, typer.Option(help="An .npz of what your own code gave, to compare with.")
+    ] = None,
 ) -> None:
     """Turn a checkpoint into a model file."""
     from ..convert import PUBLISHED, random_checkpoint, read_checkpoint, write_model
+    from ..convert.files import read_json_object
     from ..convert.model_file import PRECISIONS
     from ..convert.reports import with_drafts_from
 
@@ -47,12 +60,39 @@ def convert(
         if source is not None and random is None:
             if source.exists() and output.exists() and source.samefile(output):
                 raise ValueError(f"the output would replace the source, {source}. Name another.")
-            checkpoint = read_checkpoint(source, tokenizer=tokenizer, heads=heads)
-        elif random is not None and (source, tokenizer, heads) == (None, None, None):
+            checkpoint = read_checkpoint(
+                source,
+                tokenizer=tokenizer,
+                heads=heads,
+                labels=None if labels is None else _names(labels),
+                config=read_json_object(config) if config else None,
+                check=check,
+            )
+        elif random is not None and not any((source, tokenizer, heads, labels, config, check)):
             checkpoint = random_checkpoint(PUBLISHED[one_of("--random", random, PUBLISHED)])
         else:
-            raise ValueError("give either a SOURCE, or --random without --tokenizer and --heads.")
+            raise ValueError(
+                "give either a SOURCE, or --random without the options that describe one."
+            )
         if reports is not None:
             checkpoint = with_drafts_from(checkpoint, reports)
         write_model(checkpoint, output, precision=precision)
         complain(f"Wrote {output}: {precision}, {output.stat().st_size / 1e6:.1f} MB.")
+
+
+def _names(labels: str) -> list[str]:
+    """A blank between two commas stands for an output to leave out, but a blank line does not."""
+    from ..convert.files import read_text
+
+    if os.path.isfile(labels):
+        labels = read_text(Path(labels))
+    elif re.search(r"\.(txt|csv|json)$", labels, re.IGNORECASE):
+        raise ValueError(f"{labels}: there is no such file of labels.")
+    lines = [
+        line.strip().rstrip(",;")
+        for line in labels.strip().strip("[]").splitlines()
+        if line.strip()
+    ]
+    if len(lines) == 1:  # whose last output may be a blank
+        lines = [labels.strip().strip("[]")]
+    return [name for line in lines for name in re.split(r"[,;\t]", line)]

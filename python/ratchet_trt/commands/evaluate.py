@@ -22,135 +22,156 @@ from .extras import require_extra
 from .options import (
     Hardware,
     JsonOption,
+    MaxTokensOption,
     ModelOption,
+    SecondReaderOption,
     with_hardware,
 )
-from .progress import Progress
+from .scored_studies import DataArgument, ImagesOption, read_studies, write_reports
 
 if TYPE_CHECKING:
-    from ..data import Study
+    from ..data import Collection, Study
+    from ..scoring.diagnosis import Diagnosis
     from ..scoring.evaluation import Evaluation
+    from ..scoring.outcomes import Outcomes
 
 _SECTIONS = {"findings": "findings", "both": "findings and impression"}
 _TOKENIZATION = "R2Gen's cleaning, which counts full stops; whole references"
+_PAGE_TITLE = "How the model did on these studies"
+Record = dict[str, Any]
 
 
 @with_hardware
 def evaluate(
     hardware: Hardware,
-    data: Annotated[
-        Path, typer.Argument(help="A manifest, Open-i's XML, annotation.json or MIMIC-CXR tables.")
-    ],
+    data: DataArgument,
     model: ModelOption = "starter",
-    split: Annotated[str, typer.Option(help="train, val, test or all.")] = "test",
+    second_reader: SecondReaderOption = None,
+    split: Annotated[
+        str | None,
+        typer.Option(
+            help="train, val, test or all.", show_default="test, or all of a site's table"
+        ),
+    ] = None,
     sections: Annotated[
         str, typer.Option(metavar="|".join(_SECTIONS), help="`both` adds the impression.")
     ] = "findings",
-    images: Annotated[
-        Path | None, typer.Option(help="Where image paths start.", show_default="beside DATA")
-    ] = None,
-    max_tokens: Annotated[int, typer.Option(help="The longest report, in tokens.")] = 128,
+    images: ImagesOption = None,
+    max_tokens: MaxTokensOption = None,
     beam_size: Annotated[int, typer.Option(help="Search with this many beams.")] = 1,
     as_json: JsonOption = False,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", dir_okay=False, help="Save the reports as JSON Lines."),
     ] = None,
+    html: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Write a page for a governance meeting.")
+    ] = None,
 ) -> None:
-    """Score a model on your studies, beside a fixed report and shuffled images."""
+    """Score a model on your studies: each finding, and the text beside two controls."""
     with reporting():
-        require_extra("evaluate", "evaluate")
-        from ..data import read_collection
         from ..scoring import evaluation
+        from ..scoring.diagnosis import diagnose
+        from ..scoring.outcomes import Outcomes
 
         with_impression = one_of("--sections", sections, _SECTIONS) == "both"
-        if output and output.exists() and not _holds_reports(output):
-            raise ValueError(f"{output} holds something other than saved reports. Choose another.")
-        collection = read_collection(data, images)
-        complain(collection.summary())
-        for path in collection.missing_images:
-            complain(f"warning: {path}: the image is missing.")
-        if not collection.has_own_splits:
-            complain(
-                "warning: the data names no splits, so they were made here. Unless `train` made "
-                "this model from the same data, it may have learnt the studies that are scored."
-            )
-        studies, not_scored = evaluation.studies_to_score(collection, split, with_impression)
-        fixed = evaluation.choose_fixed_report(collection, studies, with_impression)
-
+        _refuse_to_replace(output, DRAFT_NOTICE, "saved reports")
+        _refuse_to_replace(html, _PAGE_TITLE, "such a page")
         options = {"max_tokens": max_tokens, "beam_size": beam_size}
-        with hardware.load(model) as loaded:
-            written = _write_reports(loaded, studies, options)
-            records = list(_saving(written, output) if output else written)
-        failed = {record["id"]: record["error"] for record in records if "error" in record}
-        records = [record for record in records if record["id"] not in failed]
-        if len(records) < 2:
-            raise RatchetError(f"{len(failed)} of {len(studies)} studies failed: too many to score")
+        with hardware.load(model, second_reader) as loaded:
+            collection = read_studies(data, images, loaded)
+            split = split or _usual_split(collection)
+            studies, not_scored = evaluation.studies_to_score(collection, split, with_impression)
+            with_text = evaluation.with_true_text(studies, with_impression) if loaded.writes else []
+            if with_text:
+                require_extra("evaluate", "evaluate")
+            outcomes = Outcomes.awaiting(studies, loaded.observations)
+            written = _records(loaded, outcomes, options)
+            # The outcomes hold the observations in far less memory.
+            records: dict[str, Record] = {
+                r["id"]: r | {"observations": None}
+                for r in (_saving(written, output) if output else written)
+            }
+            failed = {
+                name: record["error"] for name, record in records.items() if "error" in record
+            }
+            if len(records) - len(failed) < 2:
+                raise RatchetError(
+                    f"{len(failed)} of {len(studies)} studies failed: too many to score"
+                )
 
-        complain("Scoring")
-        abnormalities = [record["abnormality"] for record in records]
-        result = evaluation.evaluate(
-            [study for study in studies if study.id not in failed],
-            [(record["findings"], record["impression"]) for record in records],
-            fixed,
-            with_impression,
-            None if None in abnormalities else abnormalities,
-        )
-        run = {
-            "model": model,
-            "backend": loaded.backend,
-            "precision": loaded.precision,
-            **options,
-            "data": str(data),
-            "split": split,
-            "sections": _SECTIONS[sections],
-            "tokenization": _TOKENIZATION,
-            "studies": len(records),
-            "failed": failed,
-            "not_scored": not_scored,
-            "missing_images": list(map(str, collection.missing_images)),
-            "warnings": Counter(code for record in records for code in record["warnings"]),
-        }
+            complain("Scoring")
+            diagnosis = diagnose(outcomes)
+            with_text = [study for study in with_text if study.id not in failed]
+            text = _score_text(collection, with_text, records, with_impression)
+            run = {
+                "model": model,
+                "checksum": loaded.checksum,
+                "second_reader": second_reader,
+                "calibration": loaded.card.get("calibration"),
+                "backend": loaded.backend,
+                "precision": loaded.precision,
+                "max_tokens": max_tokens or 128,
+                "beam_size": beam_size,
+                "data": str(data),
+                "split": split,
+                "sections": _SECTIONS[sections],
+                "tokenization": _TOKENIZATION,
+                "studies": len(records) - len(failed),
+                "failed": failed,
+                "not_scored": not_scored,
+                "missing_images": list(map(str, collection.missing_images)),
+                "unmatched_rows": dict(collection.unmatched_rows),
+                "unmatched_images": {str(p): why for p, why in collection.unmatched_images.items()},
+                "warnings": Counter(c for r in records.values() for c in r.get("warnings", ())),
+            }
+            if html:
+                _write_page(html, run, outcomes, diagnosis, loaded, options)
         if as_json:
-            say(json.dumps(run | dataclasses.asdict(result)))
+            scores = dataclasses.asdict(text) if text else {}
+            say(json.dumps(run | scores | dataclasses.asdict(diagnosis)))
         else:
-            _print(run, result)
+            _print(run, text, diagnosis)
     raise typer.Exit(1 if failed else 0)
 
 
-def _holds_reports(file: Path) -> bool:
-    """Guards the manifest, which is JSON Lines too, against being overwritten."""
-    with file.open("rb") as lines:
-        first = lines.readline(1000)
-    return not first or DRAFT_NOTICE.encode() in first
+def _refuse_to_replace(file: Path | None, mark: str, what: str) -> None:
+    """Guards the manifest, above all, against a slip of the hand."""
+    if file and file.exists():
+        with file.open("rb") as stream:
+            start = stream.read(1000)
+        if start and mark.encode() not in start:
+            raise ValueError(f"{file} holds something other than {what}. Choose another.")
 
 
-def _write_reports(
-    model: Model, studies: Sequence[Study], options: dict[str, Any]
-) -> Iterator[dict[str, Any]]:
-    views = [
-        [image.path for image in sorted(study.images, key=lambda image: image.view != "frontal")]
-        for study in studies
-    ]
-    # The collection vouches for its images, and a score must not leave out the hard ones.
-    results = model.generate_many(views, errors="return", strict=False, **options)
-    with Progress("Writing reports", len(studies)) as progress:
-        for study, result in zip(studies, results, strict=True):
-            if isinstance(result, ImageError):
-                progress.clear()
-                complain(f"error: study {study.id}: {result}")
-            yield {"notice": DRAFT_NOTICE, "id": study.id, **_outcome(result)}
-            progress.advance()
+def _usual_split(collection: Collection) -> str:
+    if collection.has_own_splits:
+        return "test"
+    if collection.is_a_sites_table:
+        return "all"
+    complain(
+        "warning: the data names no splits, so they were made here. Unless `train` made "
+        "this model from the same data, it may have learnt the studies that are scored."
+    )
+    return "test"
 
 
-def _saving(records: Iterator[dict[str, Any]], output: Path) -> Iterator[dict[str, Any]]:
+def _records(model: Model, outcomes: Outcomes, options: dict[str, Any]) -> Iterator[Record]:
+    """Fills in `outcomes` on the way."""
+    for index, result in enumerate(write_reports(model, outcomes.studies, options)):
+        if isinstance(result, Report):
+            outcomes.add(index, result)
+        yield {"notice": DRAFT_NOTICE, "id": outcomes.studies[index].id, **_outcome(result)}
+
+
+def _saving(records: Iterator[Record], output: Path) -> Iterator[Record]:
     with replacing(output) as partial, partial.open("w") as file:
         for record in records:
             print(json.dumps(record), file=file)
             yield record
 
 
-def _outcome(result: Report | ImageError) -> dict[str, Any]:
+def _outcome(result: Report | ImageError) -> Record:
     if isinstance(result, ImageError):
         return {"error": str(result)}
     from ..scoring.truth import sections_of
@@ -162,39 +183,101 @@ def _outcome(result: Report | ImageError) -> dict[str, Any]:
         "abnormality": result.abnormality,
         "reported_tags": result.reported_tags,
         "warnings": sorted({warning.code for warning in result.warnings}),
+        "observations": [seen.to_dict() for seen in result.observations],
     }
 
 
-def _print(run: dict[str, Any], result: Evaluation) -> None:
-    from ..scoring.resampling import RESAMPLES
-    from ..scoring.table import observation_table, score_table
+def _score_text(
+    collection: Collection, studies: Sequence[Study], records: dict[str, Record], both: bool
+) -> Evaluation | None:
+    from ..scoring import evaluation
 
+    if len(studies) < 2:
+        return None
+    own = [records[study.id] for study in studies]
+    abnormalities = [record["abnormality"] for record in own]
+    return evaluation.evaluate(
+        studies,
+        [(record["findings"], record["impression"]) for record in own],
+        evaluation.choose_fixed_report(collection, studies, both),
+        both,
+        None if None in abnormalities else abnormalities,
+    )
+
+
+def _write_page(
+    file: Path,
+    run: Record,
+    outcomes: Outcomes,
+    diagnosis: Diagnosis,
+    model: Model,
+    options: dict[str, Any],
+) -> None:
+    from ..scoring.page import render
+
+    def report_of(study: Study) -> Report:
+        return model.generate([image.path for image in study.images], strict=False, **options)
+
+    unscored = {
+        "Rows with no image": run["unmatched_rows"],
+        "Files with no row": run["unmatched_images"],
+        "Missing images": dict.fromkeys(run["missing_images"], "there is no such file"),
+        "Studies that failed": run["failed"],
+    }
+    facts = [
+        *_facts(run),
+        ("data", Path(run["data"]).resolve().name),
+        ("checksum", run["checksum"]),
+    ]
+    with replacing(file) as partial:
+        partial.write_text(render(facts, outcomes, diagnosis, unscored, report_of))
+
+
+def _facts(run: Record) -> list[tuple[str, str]]:
     counts = {
         "studies scored": run["studies"],
         "failed": len(run["failed"]),
         f"with no true {run['sections']}": len(run["not_scored"]),
+        "rows with no image": len(run["unmatched_rows"]),
+        "files with no row": len(run["unmatched_images"]),
     }
-    fixed, resampling = result.fixed_report, f"95%, from {RESAMPLES} resamples of the patients"
-    rows = [
+    return [
         ("model", f"{run['model']} on {run['backend']}, {run['precision']}"),
+        *(
+            (key.replace("_", " "), run[key])
+            for key in ("second_reader", "calibration")
+            if run[key]
+        ),
         ("split", f"{run['split']}: " + ", ".join(f"{n} {k}" for k, n in counts.items() if n)),
-        ("sections", run["sections"]),
-        ("tokenization", run["tokenization"]),
-        ("observations", f"read from the whole report, judged against {result.judged_against}"),
-        ("fixed report", f"that of study {fixed.study}, chosen on {fixed.chosen_on}"),
-        *_abnormality_rows(result, run["studies"]),
-        ("distinct reports", f"{result.distinct_reports} (true: {result.distinct_true_reports})"),
-        *([] if "every interval" in result.scores_left_out else [("intervals", resampling)]),
         ("warnings", ", ".join(f"{n} {code}" for code, n in run["warnings"].items()) or "none"),
-        *((name, f"left out: {reason}") for name, reason in result.scores_left_out.items()),
     ]
-    say_table(rows)
-    say(f"\n{score_table(result)}\n\n{observation_table(result)}")
 
 
-def _abnormality_rows(result: Evaluation, studies: int) -> Iterator[tuple[str, str]]:
+def _print(run: Record, text: Evaluation | None, diagnosis: Diagnosis) -> None:
+    from ..scoring import table
+
+    say_table([*_facts(run), *(_about_text(run, text) if text else ()), *table.overall(diagnosis)])
+    if text:
+        say(f"\n{table.score_table(text)}\n\n{table.observation_table(text)}")
+    say(f"\n{table.finding_table(diagnosis)}")
+
+
+def _about_text(run: Record, result: Evaluation) -> Iterator[tuple[str, str]]:
     from ..scoring.abnormality import THRESHOLD
+    from ..scoring.resampling import RESAMPLES
 
+    fixed = result.fixed_report
+    yield "sections", run["sections"]
+    yield "tokenization", run["tokenization"]
+    yield "observations", f"read from the whole report, judged against {result.judged_against}"
+    yield "fixed report", f"that of study {fixed.study}, chosen on {fixed.chosen_on}"
     if truth := result.abnormality:
-        yield "abnormal", f"{truth.abnormal_studies} of {studies}: each study that {truth.rule}"
+        yield (
+            "abnormal",
+            f"{truth.abnormal_studies} of {run['studies']}: each study that {truth.rule}",
+        )
         yield "accuracy", f"at {THRESHOLD}; the fixed report always answers {truth.fixed_answer}"
+    yield "distinct reports", f"{result.distinct_reports} (true: {result.distinct_true_reports})"
+    if "every interval" not in result.scores_left_out:
+        yield "intervals", f"95%, from {RESAMPLES} resamples of the patients"
+    yield from ((name, f"left out: {reason}") for name, reason in result.scores_left_out.items())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +19,9 @@ from .dicom_results import DicomResults
 from .options import (
     Hardware,
     JsonOption,
+    MaxTokensOption,
     ModelOption,
+    SecondReaderOption,
     StrictOption,
     with_hardware,
 )
@@ -33,7 +36,8 @@ def generate(
         list[Path], typer.Argument(readable=False, help="Images, or folders of them.")
     ],
     model: ModelOption = "starter",
-    max_tokens: Annotated[int, typer.Option(help="The longest report, in tokens.")] = 128,
+    second_reader: SecondReaderOption = None,
+    max_tokens: MaxTokensOption = None,
     min_tokens: Annotated[int, typer.Option(help="The shortest report, in tokens.")] = 0,
     beam_size: Annotated[int | None, typer.Option(help="Search with this many beams.")] = None,
     temperature: Annotated[float | None, typer.Option(help="Sample at this temperature.")] = None,
@@ -55,6 +59,10 @@ def generate(
     as_dicom: Annotated[
         bool, typer.Option("--dicom", help="With -o, add a Structured Report and heat maps.")
     ] = False,
+    csv: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Write a worklist, with a row for each study."),
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -78,22 +86,31 @@ def generate(
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if on_ray and hardware.threads is None:
         hardware.threads = 1
-    with reporting(), hardware.load(model) as loaded:
+    with (
+        reporting(),
+        hardware.load(model, second_reader) as loaded,
+        contextlib.ExitStack() as stack,
+    ):
         loaded.generate_many([], **options)  # refuses a bad option before anything is written
         settings = [
             __version__,
             stamp(find_model(model)),
             loaded.backend,
             loaded.precision,
-            options,
+            {"max_tokens": 128} | options,
+            *([stamp(find_model(second_reader))] if second_reader else []),
         ]
-        found = find_inputs(inputs, output)
+        found = find_inputs(inputs, output, csv)
         dicom = DicomResults(loaded, find_model(model), output) if as_dicom else None
         studies = group_studies(found)
         if as_html and output is None and (as_json or len(studies) > 1):
             raise ValueError("--html prints the page of one study and nothing else. Add -o DIR.")
         cluster = Cluster(loaded) if on_ray else None
         batch = Batch(loaded, options, found, as_json, as_html, cluster, dicom)
+        if csv:
+            from .worklist import worklist
+
+            batch.add_row = stack.enter_context(worklist(csv, loaded.observations))
         if not as_json:
             complain(DRAFT_NOTICE)
         try:

@@ -49,7 +49,8 @@ def info(
             "preprocessing": json.loads(metadata["preprocessing"]),
             "views": lowered.views,
             "encoder_steps": len(lowered.networks[0].steps),
-            "decoder": config["decoder"],
+            "decoder": config.get("decoder"),
+            "observations": (config.get("head") or {}).get("findings", []),
             "hierarchy": _hierarchy(config) if config["kind"] == "hierarchical" else None,
             "card": json.loads(metadata["card"]),
         }
@@ -79,6 +80,11 @@ def _hierarchy_rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "tags", f"the likeliest {parts['top_tags']} of {len(parts['tags'])}"
 
 
+def _thresholds(finding: dict[str, Any]) -> tuple[str, str]:
+    absent = f"absent below {finding['absent']:.2%}" if finding["absent"] else "never absent"
+    return finding["name"], f"present from {finding['present']:.1%}, {absent}"
+
+
 def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
     shape = "{rows} rows x {columns} columns" if facts["hierarchy"] else "{size} x {size}"
     decoder = (
@@ -103,7 +109,8 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
         ("input", (shape + ", {resize} resize").format_map(facts["preprocessing"])),
         ("views", f"at most {facts['views']} of a study"),
         ("encoder", f"{facts['encoder_steps']} fused steps"),
-        ("decoder", decoder.format_map(facts["decoder"])),
+        ("decoder", decoder.format_map(facts["decoder"]) if facts["decoder"] else "none"),
+        *map(_thresholds, facts["observations"]),
         *_hierarchy_rows(facts),
         *((key.replace("_", " "), str(value)) for key, value in facts["card"].items()),
     ]

@@ -17,7 +17,9 @@ from ..base.terminal import complain
 from .extras import require_extra
 from .options import (
     Hardware,
+    MaxTokensOption,
     ModelOption,
+    SecondReaderOption,
     with_hardware,
 )
 
@@ -56,7 +58,8 @@ def listen(
         Direction | None,
         typer.Option(help="Where to use TLS.", show_default="both, with the files"),
     ] = None,
-    max_tokens: Annotated[int, typer.Option(help="The longest report, in tokens.")] = 128,
+    second_reader: SecondReaderOption = None,
+    max_tokens: MaxTokensOption = None,
     max_failed_mb: Annotated[
         int, typer.Option(min=1, help="The most that the spool keeps of unreported images.")
     ] = 10_000,
@@ -84,7 +87,7 @@ def listen(
         from ..services.node.spool import Spool
 
         stack.enter_context(until_stopped())
-        loaded = hardware.load(model)
+        loaded = hardware.load(model, second_reader)
         options: dict[str, Any] = {"max_tokens": max_tokens, "strict": False if no_strict else None}
         stack.enter_context(loaded).generate_many([], **options)  # checks them
         author = Author.of(loaded, find_model(model))

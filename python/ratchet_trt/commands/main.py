@@ -11,6 +11,7 @@ from .. import __version__
 from ..base.program import new_app
 from ..base.terminal import say
 from .build import build
+from .calibrate import calibrate
 from .convert import convert
 from .evaluate import evaluate
 from .generate import generate
@@ -21,7 +22,7 @@ from .train import train
 from .verify import verify
 
 app = new_app()
-for command in (generate, convert, build, verify, info, train, evaluate, serve, listen):
+for command in (generate, convert, build, verify, info, train, evaluate, calibrate, serve, listen):
     app.command()(command)
 
 

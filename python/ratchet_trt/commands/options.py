@@ -28,6 +28,12 @@ TokenizerOption = Annotated[
 HeadsOption = Annotated[
     int | None, typer.Option(min=1, help="Attention heads, where the files do not say.")
 ]
+SecondReaderOption = Annotated[
+    str | None, typer.Option(help="A classifier or a bundled model that checks each report.")
+]
+MaxTokensOption = Annotated[
+    int | None, typer.Option(help="The longest report, in tokens.", show_default="128")
+]
 StrictOption = Annotated[
     bool | None,
     typer.Option(
@@ -51,8 +57,8 @@ class Hardware:
         Path | None, typer.Option(help="A folder from `build`, in place of the engine cache.")
     ] = None
 
-    def load(self, model: str | Path) -> Model:
-        return load(model, **vars(self))
+    def load(self, model: str | Path, second_reader: str | None = None) -> Model:
+        return load(model, second_reader=second_reader, **vars(self))
 
 
 def with_hardware(command: Callable[..., None]) -> Callable[..., None]:

@@ -42,6 +42,7 @@ def fingerprint(settings: object, views: list[Path]) -> str:
 
 class _Entry(NamedTuple):
     line: int
+    offset: int
     source: str
     """The input's real path."""
     fingerprint: str
@@ -89,6 +90,12 @@ class ResultFolder:
     def warnings(self, name: Path) -> list[str]:
         """Those of a report that the folder holds."""
         return self._entries[str(name)].warnings
+
+    def record(self, name: Path) -> dict[str, Any]:
+        """The JSON of a report that the folder holds."""
+        with self._path.open("rb") as file:
+            file.seek(self._entries[str(name)].offset)
+            return dict(json.loads(file.readline()))
 
     def save(
         self,
@@ -152,7 +159,9 @@ class ResultFolder:
                     outputs = dict(record.get("outputs", {}))
                     warnings = [warning["message"] for warning in record.get("warnings", ())]
                     source, key = record.get("source", ""), record.get("fingerprint", "")
-                    entries[name] = _Entry(lines, source, key, warnings, outputs)
+                    entries[name] = _Entry(
+                        lines, file.tell() - len(line), source, key, warnings, outputs
+                    )
         return entries, lines, not line.endswith(b"\n")
 
     def _is_only_writer(self) -> bool:

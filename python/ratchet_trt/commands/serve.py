@@ -13,6 +13,7 @@ from .extras import require_extra
 from .options import (
     Hardware,
     ModelOption,
+    SecondReaderOption,
     with_hardware,
 )
 
@@ -21,6 +22,7 @@ from .options import (
 def serve(
     hardware: Hardware,
     model: ModelOption = "starter",
+    second_reader: SecondReaderOption = None,
     host: Annotated[
         str, typer.Option(help="The address to listen on. Any but loopback needs an API key.")
     ] = "127.0.0.1",
@@ -55,5 +57,5 @@ def serve(
 
         rules = Rules(api_key or None, max_upload_mb * 10**6, max_requests, client_timeout)
         tls = tls_context(tls_cert, tls_key)
-        with listen(host, port, rules) as listener, hardware.load(model) as loaded:
+        with listen(host, port, rules) as listener, hardware.load(model, second_reader) as loaded:
             run(loaded, find_model(model).stem, listener, rules, tls)

@@ -25,7 +25,7 @@ class Inputs:
     empty_folders: list[Path] = field(default_factory=list)
 
 
-def find_inputs(paths: list[Path], output: Path | None) -> Inputs:
+def find_inputs(paths: list[Path], output: Path | None, worklist: Path | None) -> Inputs:
     inputs = Inputs()
     root = os.path.commonpath(
         [_real(path if os.path.isdir(path) else path.parent) for path in paths]
@@ -34,6 +34,7 @@ def find_inputs(paths: list[Path], output: Path | None) -> Inputs:
         found = [path]
         if os.path.isdir(path):
             found = list(_walk(path, output and _real(output)))
+            found = [entry for entry in found if not worklist or _real(entry) != _real(worklist)]
             odd = {entry for entry in found if _is_odd(entry)}
             inputs.skipped |= odd
             inputs.in_folders |= set(found) - odd

@@ -28,7 +28,10 @@ _FROM_PRESET = "the preset's"
 
 
 def train(
-    data: Annotated[Path, typer.Argument(readable=False, help="A manifest, or a known layout.")],
+    data: Annotated[
+        list[Path],
+        typer.Argument(readable=False, help="A manifest or a known layout, for each hospital."),
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .ratchet file to write.")],
     preset: Annotated[
         str | None,
@@ -117,26 +120,27 @@ def train(
         log = logging.getLogger("ratchet_trt")
         if os.environ.get("RANK", "0") != "0":  # under torchrun, one process speaks for all
             log.setLevel(logging.ERROR)
-        collection = read_collection(data, images)
-        log.info("%s", collection.summary())
-        for path in collection.missing_images:
-            log.warning("%s: the image is missing.", path)
+        collections = [read_collection(source, images) for source in data]
+        for collection in collections:
+            log.info("%s", collection.summary())
+            for path in collection.missing_images:
+                log.warning("%s: the image is missing.", path)
 
         folder = work or output.with_suffix(".work")
-        _run(collection, recipe, output, folder, device=device, card=entries)
+        _run(collections, recipe, output, folder, device=device, card=entries)
         if log.isEnabledFor(logging.INFO):
             complain(f"Wrote {output}. Score it with `evaluate`; {folder} is no longer needed.")
 
 
 def _recipe(preset: str | None, model: str | None) -> AnyRecipe:
     from ..convert import Architecture
-    from ..convert.stored_model import read_model
+    from ..convert.stored_model import read_trainable
     from ..train import recipes
     from ..train.hierarchical import recipe as hierarchical
 
     if model is not None:
         path = find_model(model)
-        architecture = read_model(path).architecture
+        architecture = read_trainable(path).architecture
         if isinstance(architecture, Architecture):
             return recipes.fine_tuning(path)
         return hierarchical.fine_tuning(path, architecture)
@@ -152,15 +156,15 @@ def _with_options(recipe: AnyRecipe, **options: Any) -> AnyRecipe:
     return dataclasses.replace(recipe, **given)
 
 
-def _run(collection: Collection, recipe: AnyRecipe, *paths: Path, **options: Any) -> None:
+def _run(collections: list[Collection], recipe: AnyRecipe, *paths: Path, **options: Any) -> None:
     from ..train import run
     from ..train.hierarchical import run as hierarchical
     from ..train.recipes import Recipe
 
     if isinstance(recipe, Recipe):
-        run.train(collection, recipe, *paths, **options)
+        run.train(collections, recipe, *paths, **options)
     else:
-        hierarchical.train(collection, recipe, *paths, **options)
+        hierarchical.train(collections, recipe, *paths, **options)
 
 
 def _positive(**options: float | None) -> dict[str, float]:

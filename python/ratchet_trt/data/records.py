@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from .cells import as_identifier, as_list, as_text
+from .findings import column_key, finding_named
+from .labels import read_labels, read_marks
 from .sections import sections
-from .study import DataError, Split, View, split_named
+from .study import DataError, Mark, Split, View, split_named
 
 Rows = Iterator[tuple[str, Any]]  # each with its place
 Lacks = Callable[[Iterable[str]], "str | None"]  # as `missing_column`
 
 # Column names without case, spaces or punctuation. Where a row has several, the first here wins.
+_ACCESSION = ("accession", "accessionnumber", "accessionno", "accessionnr", "accno", "acc")
 _STUDY = ("studyid", "study", "accession", "id")
 _PATIENT = ("patientid", "patient", "subjectid", "mrn")
 _SPLIT = ("split", "subset")
@@ -23,9 +25,15 @@ _IMAGE = ("imagepath", "dicompath", "path", "images", "image", "file")
 _VIEW = ("view", "viewposition", "projection")
 _FINDINGS = ("findings",)
 _IMPRESSION = ("impression",)
-_REPORT = ("report", "reports", "text")
+_REPORT = ("report", "reports", "text", "reporttext")
 _TAGS = ("mesh", "tags")
 _MTI = ("mti", "mtitags")
+_TRAITS = {
+    "sex": ("sex", "patientsex", "gender", "patientgender"),
+    "age": ("age", "patientage"),
+    "view": _VIEW,
+    "device": ("device", "manufacturer", "station", "stationname"),
+}
 _ONE_OF_SEVERAL_IMAGES = re.compile(r"frontal|lateral|image\d+")
 
 _VIEW_SPELLINGS: dict[View, str] = {"frontal": r"front|pa\b|ap\b", "lateral": r"lat|ll\b|rl\b"}
@@ -45,19 +53,30 @@ class Record:
     tags: tuple[str, ...] | None
     mti: tuple[str, ...] | None
     images: dict[str, View | None] = field(default_factory=dict)
+    labels: dict[str, bool] = field(default_factory=dict)
+    marks: dict[str, tuple[Mark, ...]] = field(default_factory=dict)  # by image
+    traits: dict[str, str] = field(default_factory=dict)
+    accession: str | None = None  # in a table that names no images, which are found by this
 
 
-def missing_column(names: Iterable[str], image: bool) -> str | None:
+def missing_column(names: Iterable[str], image: bool, findings: Sequence[str] = ()) -> str | None:
     """What a row with these columns lacks to describe a study, in words."""
-    keys = {_key(name) for name in names}
-    if image and keys.isdisjoint(_IMAGE) and not any(map(_ONE_OF_SEVERAL_IMAGES.fullmatch, keys)):
-        return "the image (image, images, file or path)"
-    if keys.isdisjoint(_FINDINGS + _IMPRESSION + _REPORT):
-        return "the report (findings, impression, report or text)"
+    keys = {column_key(name) for name in names}
+    if image and not _names_images(keys) and keys.isdisjoint(_ACCESSION):
+        return "the image (image, images, file or path) or the accession number"
+    has_labels = any(finding_named(key, findings) for key in keys)
+    if keys.isdisjoint(_FINDINGS + _IMPRESSION + _REPORT) and not has_labels:
+        return "the report (findings, impression, report or text) or a finding (such as effusion)"
     return None
 
 
-def read_record(row: Mapping[str, Any], place: str, defaults: Mapping[str, str]) -> Record:
+def _names_images(keys: Iterable[str]) -> bool:
+    return any(key in _IMAGE or _ONE_OF_SEVERAL_IMAGES.fullmatch(key) for key in keys)
+
+
+def read_record(
+    row: Mapping[str, Any], place: str, defaults: Mapping[str, str], other_findings: Sequence[str]
+) -> Record:
     fields = {**defaults, **_by_key(row)}
     try:
         images = dict(_images(fields))
@@ -66,6 +85,9 @@ def read_record(row: Mapping[str, Any], place: str, defaults: Mapping[str, str])
         findings, impression = sections(_text(fields, _REPORT))
         study = as_identifier(_text(fields, _STUDY), "study")
         patient = as_identifier(_text(fields, _PATIENT), "patient")
+        accession = None
+        if not _names_images(fields) and not fields.keys().isdisjoint(_ACCESSION):
+            study = accession = as_identifier(_text(fields, _ACCESSION), "accession number")
         return Record(
             place=place,
             id=study or from_path.get("study") or first_image or place,
@@ -76,18 +98,17 @@ def read_record(row: Mapping[str, Any], place: str, defaults: Mapping[str, str])
             tags=_tags(fields, _TAGS),
             mti=_tags(fields, _MTI),
             images=images,
+            labels=read_labels(fields, other_findings),
+            marks=read_marks(fields.get("boxes"), list(images)),
+            traits={name: _trait(fields, columns) for name, columns in _TRAITS.items()},
+            accession=accession,
         )
     except ValueError as error:
         raise DataError(f"{place}: {error}") from None
 
 
-@cache
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).casefold()
-
-
 def _by_key(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {_key(name): value for name, value in row.items()}
+    return {column_key(name): value for name, value in row.items()}
 
 
 def _value(fields: Mapping[str, Any], names: tuple[str, ...]) -> Any:
@@ -96,6 +117,11 @@ def _value(fields: Mapping[str, Any], names: tuple[str, ...]) -> Any:
 
 def _text(fields: Mapping[str, Any], names: tuple[str, ...]) -> str:
     return next(filter(None, (as_text(fields.get(name), name) for name in names)), "")
+
+
+def _trait(fields: Mapping[str, Any], names: tuple[str, ...]) -> str:
+    value = _value(fields, names)
+    return as_text(value) if isinstance(value, str | int) else ""
 
 
 def _tags(fields: Mapping[str, Any], names: tuple[str, ...]) -> tuple[str, ...] | None:

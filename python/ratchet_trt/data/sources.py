@@ -7,7 +7,7 @@ import functools
 import json
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +16,24 @@ from . import open_i
 from .records import Lacks, Record, Rows, missing_column, read_record
 from .study import DataError, split_named
 from .tables import table_rows
+from .workbooks import workbook_rows
 
 _MANIFEST_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 _MIMIC_FILE = re.compile(r"MIMIC_AP_PA_(train|validate|test)\.csv")
 _parse_json = functools.partial(json.loads, parse_float=str)  # so that an ID of 2.1E+15 shows
 
 
-def read_records(source: Path, needs_image: bool = True) -> Iterator[Record]:
+def read_records(
+    source: Path, needs_image: bool = True, findings: Sequence[str] = ()
+) -> Iterator[Record]:
+    """A column may be named after one of `findings`, beside those with a fixed name."""
+    lacks = functools.partial(missing_column, image=needs_image, findings=findings)
     with naming_unreadable(source):
         for file in _files(source) if source.is_dir() else [source]:
             mimic = _MIMIC_FILE.fullmatch(file.name)
             defaults = {"split": mimic[1], "view": "frontal"} if mimic else {}
-            for place, row in _rows(file, functools.partial(missing_column, image=needs_image)):
-                yield read_record(row, place, defaults)
+            for place, row in _rows(file, lacks):
+                yield read_record(row, place, defaults, findings)
 
 
 @contextlib.contextmanager
@@ -51,6 +56,7 @@ def _files(folder: Path) -> list[Path]:
     if mimic := [file for file in files if _MIMIC_FILE.fullmatch(file.name)]:
         return mimic
     manifests = [file for file in files if file.suffix.lower() in _MANIFEST_SUFFIXES]
+    manifests = manifests or [file for file in files if file.suffix.lower() == ".xlsx"]
     if len(manifests) > 1:
         names = ", ".join(file.name for file in manifests[:5])
         raise DataError(f"{folder} holds several manifests ({names}); name the one to read")
@@ -64,8 +70,10 @@ def _rows(file: Path, lacks: Lacks) -> Rows:
     if tarfile.is_tarfile(file):
         return open_i.archive_rows(file)
     data = file.read_bytes()
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise DataError(f"{file} is a workbook or a zip archive; save the sheet as CSV")
+    if data.startswith(b"PK\x03\x04"):
+        return workbook_rows(data, file, lacks)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise DataError(f"{file} is an old or locked workbook; save the sheet as xlsx or CSV")
     text = text_of(data, file)
     if re.match(r"\s*<", text):
         return iter([(str(file), open_i.row_of(data, str(file)))])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -25,9 +26,18 @@ class DataError(RatchetError):
 
 
 @dataclass(frozen=True)
+class Mark:
+    """A box that someone drew round a finding."""
+
+    finding: str
+    box: tuple[float, float, float, float]  # left, top, right and bottom, in the image's pixels
+
+
+@dataclass(frozen=True)
 class Image:
     path: Path
     view: View | None = None
+    marks: tuple[Mark, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,14 +50,20 @@ class Study:
     impression: str
     tags: tuple[str, ...] | None = None  # None where the source has no tags
     mti: tuple[str, ...] | None = None  # the Medical Text Indexer's, which Open-i has as well
+    labels: Mapping[str, bool] = field(default_factory=dict, hash=False)  # without the unknown ones
+    traits: dict[str, str] = field(default_factory=dict, hash=False)  # sex, age, view and device
 
 
 @dataclass(frozen=True)
 class Collection:
-    studies: tuple[Study, ...]  # each has a report and at least one image that exists
+    studies: tuple[Study, ...]  # each has a report or a label, and at least one image that exists
     missing_images: tuple[Path, ...]
     left_out: tuple[str, ...]  # the ids of the studies with no report or no image
     has_own_splits: bool
+    is_a_sites_table: bool = False  # it has labels or accession numbers, and not images and reports
+    # Of a table that was joined to a folder of DICOM, each with the reason.
+    unmatched_rows: Mapping[str, str] = field(default_factory=dict)
+    unmatched_images: Mapping[Path, str] = field(default_factory=dict)
 
     def split(self, name: str) -> tuple[Study, ...]:
         wanted = split_named(name)
@@ -59,7 +75,12 @@ class Collection:
         """One line for the terminal."""
         sizes = ", ".join(f"{len(self.split(name)):,} {name}" for name in get_args(Split))
         origin = "" if self.has_own_splits else ", split here by patient"
-        parts = [f"{len(self.studies):,} studies ({sizes}{origin})"]
+        is_split = self.has_own_splits or not self.is_a_sites_table
+        parts = [f"{len(self.studies):,} studies" + (f" ({sizes}{origin})" if is_split else "")]
+        if self.unmatched_rows:
+            parts.append(f"rows with no image: {len(self.unmatched_rows):,}")
+        if self.unmatched_images:
+            parts.append(f"files with no row: {len(self.unmatched_images):,}")
         if self.left_out:
             parts.append(f"left out with no report or no image: {len(self.left_out):,}")
         if self.missing_images:

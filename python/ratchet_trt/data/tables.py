@@ -12,14 +12,12 @@ from .records import Lacks, Rows
 from .study import DataError
 
 _DELIMITERS = ",;\t|"
-_ROWS_ABOVE_HEADER = 20
+ROWS_ABOVE_HEADER = 20
 
 
 def table_rows(text: str, file: Path, lacks: Lacks) -> Rows:
     delimiter, header_line, header = _find_header(text, file, lacks)
-    named = [name.casefold() for name in header if name]
-    if repeated := [name for name in named if named.count(name) > 1]:
-        raise DataError(f"{file}, line {header_line}: two columns are named {repeated[0]!r}")
+    check_header(header, f"{file}, line {header_line}")
     lines = itertools.islice(io.StringIO(text), header_line, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     place = f"{file}, line {header_line + 1}"
@@ -38,12 +36,18 @@ def table_rows(text: str, file: Path, lacks: Lacks) -> Rows:
         raise DataError(f"{place}: not valid CSV ({error}); check its quotes") from None
 
 
+def check_header(header: list[str], place: str) -> None:
+    named = [name.casefold() for name in header if name]
+    if repeated := [name for name in named if named.count(name) > 1]:
+        raise DataError(f"{place}: two columns are named {repeated[0]!r}")
+
+
 def _find_header(text: str, file: Path, lacks: Lacks) -> tuple[str, int, list[str]]:
     """The delimiter, line and names of the header, which may follow a title or `sep=`.
 
     The delimiter is the one that yields the needed columns, so nothing rests on counting commas.
     """
-    top = list(itertools.islice(io.StringIO(text), _ROWS_ABOVE_HEADER))
+    top = list(itertools.islice(io.StringIO(text), ROWS_ABOVE_HEADER))
     seen: set[str] = set()
     for (number, line), delimiter in itertools.product(enumerate(top, 1), _DELIMITERS):
         cells = csv.reader(

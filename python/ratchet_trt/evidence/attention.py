@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..base.arguments import whole_number
+from ..base.arguments import one_of, whole_number
 from .report_data import ReportData
 from .views import Box, View
 
@@ -49,6 +49,12 @@ def is_cropped(view: View) -> bool:
     return seen_part(view) != (0, 0, *view.size)
 
 
+def what_was_seen(view: View) -> str:
+    """Of a view that is cropped."""
+    part = "the lungs that it found, with a margin" if view.patches else "the picture's middle"
+    return f"The model saw only {part}."
+
+
 def select(
     report: ReportData,
     sentence: int | None = None,
@@ -80,6 +86,18 @@ def select(
         most = max(read, key=lambda index: mean[index].sum())
     image = most if image is None else _index("image", image, report.views)
     return Evidence(image, report.views[image], mean[image], box if image == most else None)
+
+
+def of_observation(report: ReportData, name: str) -> Evidence:
+    by_name = {seen.name: seen for seen in report.observations}
+    if not by_name:
+        raise ValueError("this report has no observations. Load its model with a second_reader.")
+    seen = by_name[one_of("an observation", name, by_name)]
+    if not (seen.evidence and report.views):
+        raise ValueError("this report holds no views to draw on. Generate it again.")
+    view = replace(report.views[seen.image], grid=seen.evidence.grid, crop=seen.evidence.seen)
+    box = None if seen.state == "absent" else seen.box
+    return Evidence(seen.image, view, seen.evidence.shares, box)
 
 
 def of_word(report: ReportData, tokens: slice) -> Evidence:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from ..errors import ImageError
 from ..images import Study, read_image, views_of
 from ..images.arrays import Pixels
-from .attention import Evidence, seen_part
-from .views import View, eight_bit
+from .attention import Evidence, of_observation, seen_part
+from .observation import Observation
+from .report_data import ReportData
+from .views import Box, View, eight_bit
 
 GLOW = np.array(
     [
@@ -25,6 +28,7 @@ GLOW = np.array(
 )
 """RGBA at even steps from the lowest attention to the highest. The anatomy shows through all."""
 _BOX_COLOUR = "#f2600c"
+_DOUBT_COLOUR = "#7fb2e8"
 _PATCH_COLOUR = (40, 130, 255)
 _PATCH_OPACITY = 0.65  # at a probability of 1
 _FLAT = np.float32(1e-6)  # differences below this are rounding
@@ -53,8 +57,39 @@ def heat(evidence: Evidence, size: tuple[int, int]) -> Image.Image:
 
 def overlay(radiograph: Image.Image, evidence: Evidence) -> Image.Image:
     """At the view's own size, even from a thumbnail, so that boxes index the result."""
-    size = evidence.view.size
-    picture = radiograph.resize(size, Image.Resampling.BICUBIC).convert("RGB")
+    picture = radiograph.resize(evidence.view.size, Image.Resampling.BICUBIC).convert("RGB")
+    _add_glow(picture, evidence)
+    if evidence.box:
+        _add_box(picture, evidence.box, _BOX_COLOUR)
+    return picture
+
+
+def with_findings(
+    radiograph: Image.Image, report: ReportData, shown: Sequence[Observation]
+) -> Image.Image:
+    """Numbers each one's box, and colours the evidence of those that are present."""
+    picture = radiograph.convert("RGB")
+    for seen in (seen for seen in shown if seen.state == "present"):
+        _add_glow(picture, of_observation(report, seen.name))
+    letter, taken = max(picture.size) // 40 + 4, Counter[tuple[int, int]]()
+    for seen in reversed(shown):
+        _add_box(picture, seen.box, _BOX_COLOUR if seen.state == "present" else _DOUBT_COLOUR)
+    for number, seen in enumerate(shown, 1):
+        left, top = corner = seen.box[:2]
+        at = (left + letter // 3, top + letter * taken[corner])
+        font = ImageFont.load_default(letter)
+        ImageDraw.Draw(picture).text(at, str(number), "white", font, stroke_width=1, stroke_fill=0)
+        taken[corner] += 1
+    return picture
+
+
+def _add_box(picture: Image.Image, box: Box, colour: str) -> None:
+    left, top, right, bottom = box
+    width = 1 + max(picture.size) // 500
+    ImageDraw.Draw(picture).rectangle((left, top, right - 1, bottom - 1), None, colour, width)
+
+
+def _add_glow(picture: Image.Image, evidence: Evidence) -> None:
     left, top, right, bottom = seen_part(evidence.view)
     glow = heat(evidence, (right - left, bottom - top))
     steps = np.linspace(0, 255, len(GLOW))
@@ -62,12 +97,6 @@ def overlay(radiograph: Image.Image, evidence: Evidence) -> Image.Image:
     glow.putpalette(ramp.astype(np.uint8).tobytes(), "RGBA")
     glow = glow.convert("RGBA")
     picture.paste(glow, (left, top), glow)
-    if evidence.box:
-        left, top, right, bottom = evidence.box
-        ImageDraw.Draw(picture).rectangle(
-            (left, top, right - 1, bottom - 1), outline=_BOX_COLOUR, width=1 + max(size) // 500
-        )
-    return picture
 
 
 def patch_shade(view: View, patch_map: NDArray[np.float32], size: tuple[int, int]) -> Image.Image:

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from .observation import Observation
 from .views import Box, View
 
 DRAFT_NOTICE = "Machine-written draft. Not checked by a clinician, and not for diagnosis."
@@ -32,6 +33,8 @@ class Sentence:
 class ReportWarning:
     code: str
     message: str
+    sentence: int | None = None
+    """The index of the sentence that it is about, if it is about one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,7 @@ class ReportData:
     token_images: Sequence[int] = field(default=(), repr=False)
     """The index of the view that each token attends to most, and that holds its box."""
     reported_tags: list[str] | None = field(default=None, repr=False)
-    """Those of `tags` that passed their thresholds. The decoder was told of no others."""
+    """Those of `tags` that the decoder was told are there."""
     lung_boxes: list[Box | None] | None = field(default=None, repr=False)
     """One for each image: None where it was not read, or no lungs were found."""
     patch_map: NDArray[np.float32] | None = field(default=None, repr=False)
@@ -73,6 +76,8 @@ class ReportData:
     backend: str | None = field(default=None, repr=False)
     """With `precision`, what wrote it, as the model names them."""
     precision: str | None = field(default=None, repr=False)
+    observations: Sequence[Observation] = field(default=(), repr=False)
+    """One for each of `Model.observations`, in that order."""
 
     @property
     def lung_box(self) -> Box | None:

@@ -28,7 +28,7 @@ class View:
     grid: tuple[float, float, float, float] | None = None
     """Left, top, right and bottom of the attention grid, padding included. None if not read."""
     crop: Box | None = None
-    """All that a hierarchical model saw of it: the lungs with a margin, or else the whole image."""
+    """All that a model which crops saw of it, such as the lungs with a margin."""
     patches: Sequence[Box] = field(default=(), repr=False)
     """Where the patches of `Report.patch_map` lie, row by row. They overlap."""
     is_chest: bool = True

@@ -65,6 +65,7 @@ def from_dataset(dataset: Dataset) -> TaggedPixels:
             body_part=header.body_part(dataset),
             view_position=header.view_position(dataset),
             presentation_intent=header.presentation_intent(dataset),
+            patient_age=header.patient_age(dataset),
         )
 
 

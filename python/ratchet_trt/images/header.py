@@ -6,6 +6,7 @@ import contextlib
 import io
 import itertools
 import math
+import re
 import zlib
 from typing import IO, BinaryIO, cast
 
@@ -93,6 +94,20 @@ def presentation_intent(dataset: Dataset) -> str:
     kind = uid.UID(text(dataset, "SOPClassUID"), validation_mode=pydicom.config.IGNORE)
     is_raw = kind.name.endswith("For Processing")
     return "FOR PROCESSING" if is_raw else text(dataset, "PresentationIntentType")
+
+
+def patient_age(dataset: Dataset) -> str:
+    """As PatientAge has it, or else from the dates. An anonymiser leaves those equal or empty."""
+    days = (
+        text(dataset, f"{kind}Date") for kind in ("PatientBirth", "Study", "Acquisition", "Content")
+    )
+    born, *taken = (re.sub(r"[./-]", "", day) for day in days)
+    day = next(filter(None, taken), "")
+    if re.search("[1-9]|^0+D", stated := text(dataset, "PatientAge")):
+        return stated
+    if re.fullmatch(r"[0-9]{8} [0-9]{8}", f"{born} {day}") and born < day:
+        return f"{(int(day) - int(born)) // 10_000:03}Y"
+    return ""
 
 
 def body_part(dataset: Dataset) -> str:

@@ -16,3 +16,4 @@ class TaggedPixels:
     body_part: str = ""
     view_position: str = ""
     presentation_intent: str = ""
+    patient_age: str = ""

@@ -20,6 +20,8 @@ def true_abnormality(studies: Sequence[Study]) -> tuple[NDArray[np.bool_], str]:
     """Each study's truth, and in words what decided it: the paper's rule where the data allows."""
     if all(study.mti is not None for study in studies):
         return np.array([any(study.mti or ()) for study in studies]), "has an MTI tag"
+    if not any(study.findings or study.impression for study in studies):
+        return np.array([any(study.labels.values()) for study in studies]), "has a finding's label"
     has_finding = true_observations(studies)[:, OBSERVATIONS.index(NO_FINDING)] == 0
     if not has_usable_tags(studies):
         return has_finding, "has a finding in its report"

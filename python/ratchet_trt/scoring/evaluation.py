@@ -73,16 +73,21 @@ def _scored_text(sections: Sections, with_impression: bool) -> str:
 def studies_to_score(
     collection: Collection, split: str, with_impression: bool
 ) -> tuple[list[Study], list[str]]:
-    """Those of a split, or of "all", that have the scored sections, and the ids of the rest."""
+    """Those of a split, or of "all", with labels or the scored sections, and the others' ids."""
     studies = collection.studies if split == "all" else collection.split(split)
-    scorable = [study for study in studies if _true_text(study, with_impression)]
+    scorable = [study for study in studies if study.labels or _true_text(study, with_impression)]
     if len(scorable) < 2:
         advice = "--sections both" if len(studies) > 1 else "another --split, or --split all"
         raise DataError(
             f"scoring needs two studies with a true report, but split {split!r} has"
             f" {len(scorable)}. Try {advice}"
         )
-    return scorable, [study.id for study in studies if not _true_text(study, with_impression)]
+    kept = {study.id for study in scorable}
+    return scorable, [study.id for study in studies if study.id not in kept]
+
+
+def with_true_text(studies: Sequence[Study], with_impression: bool) -> list[Study]:
+    return [study for study in studies if _true_text(study, with_impression)]
 
 
 def choose_fixed_report(
@@ -120,6 +125,15 @@ def evaluate(
     )
     by_observation = tallies.precision_recall_f1(totals)
     scores["finding F1"] = _compare(tallies.finding_f1(totals))
+    doubts = read_reports(reports, with_open_questions=True)
+    scores["finding F1, every doubt asserted"] = _compare(
+        tallies.finding_f1(
+            controls.totals(
+                lambda orders: [tallies.observation_tally(doubts[o], true) for o in orders],
+                SHUFFLES,
+            )
+        )
+    )
     scores["macro F1"] = _compare(by_observation[..., 2].mean(axis=-1))
     scores["micro F1"] = _compare(tallies.precision_recall_f1(totals.sum(axis=-2))[..., 2])
     observations = {

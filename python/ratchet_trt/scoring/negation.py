@@ -54,6 +54,8 @@ _REACH_END_AT_DEVICE = re.compile(
 )
 # Advice, which says nothing of the image.
 _HYPOTHETICAL = re.compile(r"\b(?:if (?!any\b)|\w+ may not be\b)[^,]*")
+_NOT_ASSESSED = re.compile(r"\bnot assessed\b")
+_OPEN_QUESTION = re.compile(r"(?<![^\n.]) ?Cannot exclude [^.\n]*\.")
 # These only look like negations.
 _STILL_THERE = any_of(
     r"(?:no|not|without)(?: \w+){0,2} (?:changed?|increased?|decreased?|worsening|improvement)"
@@ -101,7 +103,12 @@ def clauses(sentence: str) -> list[str]:
     """In lower case, and without what is advice or only looks like a negation."""
     sentence = re.sub(_DASH, " \u2014 ", sentence.lower()).replace("-", " ")
     sentence = _CANNOT_EXCLUDE.sub("doubtful", " ".join(sentence.split()))
-    return _CLAUSE_BREAK.split(_HYPOTHETICAL.sub("", _STILL_THERE.sub("stable", sentence)))
+    parts = _CLAUSE_BREAK.split(_HYPOTHETICAL.sub("", _STILL_THERE.sub("stable", sentence)))
+    return [part for part in parts if not _NOT_ASSESSED.search(part)]
+
+
+def without_open_questions(text: str) -> str:
+    return _OPEN_QUESTION.sub("", text)
 
 
 def in_reach(before: str, is_device: bool) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..data import Study
 from ..report import Report
-from . import tallies
+from . import negation, tallies
 from .observations import NO_FINDING, OBSERVATIONS, asserted_observations, tagged_observations
 
 Sections = tuple[str, str]  # the findings and the impression
@@ -44,8 +44,12 @@ def true_observations(studies: Sequence[Study]) -> tallies.Array:
     )
 
 
-def read_reports(reports: Sequence[Sections]) -> tallies.Array:
-    return tallies.indicators([asserted_observations("\n\n".join(report)) for report in reports])
+def read_reports(reports: Sequence[Sections], with_open_questions: bool = False) -> tallies.Array:
+    """A model writes "cannot exclude" of all that it could not rule out, which asserts nothing."""
+    texts: Iterable[str] = ("\n\n".join(report) for report in reports)
+    if not with_open_questions:
+        texts = map(negation.without_open_questions, texts)
+    return tallies.indicators(list(map(asserted_observations, texts)))
 
 
 def observation_scores(totals: tallies.Array) -> dict[str, ObservationScore]:

@@ -9,9 +9,7 @@ import hashlib
 import html
 import io
 import itertools
-import math
 import re
-import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +19,10 @@ import jinja2
 from PIL import Image
 
 from ...images import Study
-from ..attention import Evidence, of_word, seen_part, select
+from ..attention import Evidence, of_observation, of_word, seen_part, select
 from ..drawing import GLOW, heat, patch_shade, radiographs
+from ..observation import Observation
+from ..plain_text import as_text
 from ..report_data import DRAFT_NOTICE, ReportData, Sentence
 
 _WORD = re.compile(r"\w+(?:[-./']\w+)*")
@@ -36,7 +36,6 @@ class _Passage:
 
     text: str
     evidence: Evidence | None = None
-    confidence: float | None = None
 
 
 def render(report: ReportData, title: str | None, study: Study | None) -> str:
@@ -46,11 +45,13 @@ def render(report: ReportData, title: str | None, study: Study | None) -> str:
         notice=DRAFT_NOTICE,
         report=report,
         whole=whole,
-        radiographs=[_data_url(p, "JPEG", quality=90) for p in radiographs(report.views, study)],
+        plain_text=as_text(report),
+        radiographs=[data_url(p, "JPEG", quality=90) for p in radiographs(report.views, study)],
+        observations=[(seen, of_observation(report, seen.name)) for seen in by_concern(report)],
         headings=headings(report),
         sentences=[
             (
-                _Passage(sentence.text, select(report, sentence=index), sentence.confidence),
+                _Passage(sentence.text, select(report, sentence=index)),
                 _words(report, sentence),
             )
             for index, sentence in enumerate(report.sentences)
@@ -58,6 +59,13 @@ def render(report: ReportData, title: str | None, study: Study | None) -> str:
     )
     # ASCII survives whatever encoding it is saved in, and so does a file name that is not UTF-8.
     return page.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def by_concern(report: ReportData) -> list[Observation]:
+    order = ("present", "uncertain", "absent")
+    return sorted(
+        report.observations, key=lambda seen: (order.index(seen.state), -seen.probability)
+    )
 
 
 def framed(page: str) -> str:
@@ -89,14 +97,13 @@ def _words(report: ReportData, sentence: Sentence) -> Iterator[_Passage]:
             first + bisect.bisect_right(ends, word.start()),
             first + bisect.bisect_left(ends, word.end()) + 1,
         )
-        confidence = math.exp(statistics.fmean(report.logprobs[tokens]))
         yield _Passage(text[done : word.start()])
-        yield _Passage(word[0], of_word(report, tokens), confidence)
+        yield _Passage(word[0], of_word(report, tokens))
         done = word.end()
     yield _Passage(text[done:].rstrip())
 
 
-def _data_url(picture: Image.Image, format: str, **options: Any) -> str:
+def data_url(picture: Image.Image, format: str, **options: Any) -> str:
     file = io.BytesIO()
     picture.save(file, format, **options)
     return f"data:image/{format.lower()};base64,{base64.b64encode(file.getvalue()).decode()}"
@@ -111,8 +118,8 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["heat"] = lambda evidence: _data_url(heat(evidence, _HEAT_SIZE), "PNG")
-    environment.filters["shade"] = lambda view, patch_map: _data_url(
+    environment.filters["heat"] = lambda evidence: data_url(heat(evidence, _HEAT_SIZE), "PNG")
+    environment.filters["shade"] = lambda view, patch_map: data_url(
         patch_shade(view, patch_map, _SHADE_SIZE), "PNG"
     )
     environment.filters["seen_part"] = seen_part

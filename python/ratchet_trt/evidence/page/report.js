@@ -1,8 +1,8 @@
 "use strict";
 
-// The report, each sentence and each word carry their evidence in data attributes.
+// The report and each observation, sentence and word carry their evidence in data attributes.
 const report = document.querySelector("article");
-const passageAt = (element) => element?.closest(".word, .sentence");
+const passageAt = (element) => element?.closest(".word, .sentence, .observation");
 let shown = report;
 
 function show(passage) {
@@ -10,17 +10,19 @@ function show(passage) {
   shown = passage ?? passageAt(document.activeElement) ?? report;
   shown.classList.add("lit");
 
-  const { image, heat, box, confidence } = shown.dataset;
+  const { image, heat, box, seen } = shown.dataset;
   const [left, top, right, bottom] = box.split(" ");
   const corners = box && [left, top, right, top, right, bottom, left, bottom].join(" ");
+  const [x, y, xEnd, yEnd] = seen.split(" ");
+  const picture = { href: heat, x, y, width: xEnd - x, height: yEnd - y };
   document.querySelectorAll(".attention").forEach((layer, index) => {
     layer.classList.toggle("lit", index === Number(image));
-    layer.querySelector("image").setAttribute("href", heat);
+    for (const pair of Object.entries(picture)) layer.querySelector("image").setAttribute(...pair);
     layer.querySelector("polygon").setAttribute("points", corners);
   });
   document.querySelector("output").textContent =
     shown === report ? "Whole report" : (shown.querySelector("p") ?? shown).textContent;
-  document.querySelector("#confidence").textContent = confidence ? `${confidence} confidence` : "";
+  document.querySelector(".viewer").classList.toggle("whole", shown === report);
 }
 
 // A click or a tap focuses a passage, which then stays lit when the pointer leaves.
@@ -35,7 +37,8 @@ report.addEventListener("keydown", (event) => {
   if (key === "Escape") target.blur();
   const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[key];
   if (!step) return;
-  const stops = key === "ArrowUp" || key === "ArrowDown" ? ".sentence" : ".sentence, .word";
+  const rows = ".observation, .sentence";
+  const stops = key === "ArrowUp" || key === "ArrowDown" ? rows : `${rows}, .word`;
   const passages = [...report.querySelectorAll(stops)];
   passages[passages.indexOf(target.closest(stops)) + step]?.focus();
   event.preventDefault();

@@ -19,7 +19,7 @@ class Author:
     def of(cls, model: Model, file: Path) -> Author:
         name = str(model.card.get("name", "")).strip() or file.stem
         cautions = (str(model.card.get(key, "")) for key in ("intended_use", "limits"))
-        return cls(name, model._native.checksum, " ".join(cautions).strip())
+        return cls(name, model.checksum, " ".join(cautions).strip())
 
     def __str__(self) -> str:
         return f"{self.name} ({self.checksum})"

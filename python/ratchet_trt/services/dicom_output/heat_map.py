@@ -1,4 +1,4 @@
-"""A report's attention as Secondary Capture images, which any viewer shows."""
+"""A report's evidence as Secondary Capture images, which any viewer shows."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from pydicom import Dataset, uid
 
-from ...evidence.attention import is_cropped, select
-from ...evidence.drawing import overlay, radiographs
+from ...evidence.attention import is_cropped, select, what_was_seen
+from ...evidence.drawing import overlay, radiographs, with_findings
+from ...evidence.page import by_concern
 from ...images import ImageSource
 from ...images.geometry import upright_orientation
 from ...images.header import body_part, written
@@ -21,7 +22,7 @@ _SERIES_NUMBER = 9002
 _LONGEST_SIDE = 1024
 _LEAST_WIDTH = 512  # for the caption
 _MEANING = "Colour shows where the model looked. It is not a lesion's location."
-_CROPPED = "It saw only the lungs that it found, with a margin."
+_FINDINGS_MEANING = "Boxes and colour show findings coarsely, and can be wrong."
 _INHERITED = ("BurnedInAnnotation", "LossyImageCompression")
 
 
@@ -34,27 +35,36 @@ def heat_maps(
         view = report.views[index]
         if view.grid is None:
             continue
-        seen = _CROPPED if is_cropped(view) else ""
-        lines = DRAFT_NOTICE, _MEANING, seen, f"Model: {author}", alert(report)
-        caption = "\n".join(filter(None, lines))
-        picture = _captioned(overlay(radiograph, select(report, image=index)), caption)
+        picture, legend = _drawn(report, index, radiograph)
+        seen = what_was_seen(view) if is_cropped(view) else ""
+        lines = DRAFT_NOTICE, *legend, seen, f"Model: {author}", alert(report)
+        picture = _captioned(picture, "\n".join(filter(None, lines)))
         image = new_instance(uid.SecondaryCaptureImageStorage, "heat map", report, author)
         image.Modality, image.ConversionType = "OT", "WSD"
         image.SeriesInstanceUID, image.SeriesNumber = series, _SERIES_NUMBER
         image.InstanceNumber = index + 1
         image.set_pixel_data(np.asarray(picture), "RGB", 8, generate_instance_uid=False)
-        _derive(image, sources[index])
+        _derive(image, sources[index], legend[0])
         maps[index] = image
     return maps
 
 
-def _derive(image: Dataset, source: Dataset) -> None:
+def _drawn(report: Report, index: int, radiograph: Image.Image) -> tuple[Image.Image, list[str]]:
+    """With its legend. A model with observations shows those, and nothing of what is absent."""
+    if not report.observations:
+        return overlay(radiograph, select(report, image=index)), [_MEANING]
+    shown = [seen for seen in by_concern(report) if seen.state != "absent" and seen.image == index]
+    legend = [f"{number}. {seen}" for number, seen in enumerate(shown, 1)]
+    return with_findings(radiograph, report, shown), [_FINDINGS_MEANING, *legend]
+
+
+def _derive(image: Dataset, source: Dataset, meaning: str) -> None:
     reference = Dataset()
     reference.ReferencedSOPClassUID = source.SOPClassUID
     reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
     image.SourceImageSequence = [reference]
     image.ImageType = ["DERIVED", "SECONDARY"]
-    image.DerivationDescription = f"{DRAFT_NOTICE} {_MEANING}"
+    image.DerivationDescription = f"{DRAFT_NOTICE} {meaning}"
     image.PatientOrientation = upright_orientation(source)
     if body_part(source) == "CHEST":
         image.BodyPartExamined = "CHEST"

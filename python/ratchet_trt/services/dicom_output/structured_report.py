@@ -11,9 +11,9 @@ from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from ...evidence.assessment import assessment_lines
-from ...evidence.attention import is_cropped
-from ...evidence.page import headings
+from ...evidence.attention import is_cropped, what_was_seen
+from ...evidence.page import by_concern, headings
+from ...evidence.plain_text import assessment_lines
 from ...report import DRAFT_NOTICE, Report
 from .author import Author
 from .instance import new_instance, new_uid, printable
@@ -33,6 +33,7 @@ def structured_report(report: Report, sources: Sequence[Dataset], author: Author
     content = [
         *_observer(author),
         _section(_SUMMARY, [_text(_SUMMARY, text) for text in summary]),
+        *_observations(report, sources),
         *_narrative(report, sources),
         _section(_PROCEDURE, list(_views(report, sources))),
     ]
@@ -63,10 +64,20 @@ def _observer(author: Author) -> sr.ObserverContext:
 def _cautions(report: Report, author: Author) -> Iterator[str]:
     yield DRAFT_NOTICE
     yield from (f"WARNING: {warning.message}" for warning in report.warnings)
-    if not report.sentences:
+    if not (report.sentences or report.observations):
         yield "WARNING: The model wrote nothing. That does not mean that the study is normal."
     if author.cautions:
         yield f"About the model: {author.cautions}"
+
+
+def _observations(report: Report, sources: Sequence[Dataset]) -> list[sr.ContentItem]:
+    items = []
+    for seen in by_concern(report):
+        left, top, right, bottom = seen.box
+        place = f" Columns {left} to {right} and rows {top} to {bottom} of the upright picture."
+        text = f"{seen}.{'' if seen.state == 'absent' else place}"
+        items.append(_text(codes.DCM.Comment, text, sources[seen.image]))
+    return [_section(codes.DCM.CADProcessingAndFindingsSummary, items)] if items else []
 
 
 def _narrative(report: Report, sources: Sequence[Dataset]) -> list[sr.ContentItem]:
@@ -85,7 +96,7 @@ def _views(report: Report, sources: Sequence[Dataset]) -> Iterator[sr.ContentIte
     for number, (view, source) in enumerate(zip(report.views, sources, strict=True), start=1):
         text = f"View {number} of {len(sources)} was {'read' if view.grid else 'not read'}."
         if is_cropped(view):
-            text += " The model saw only the lungs that it found, with a margin."
+            text += f" {what_was_seen(view)}"
         yield _text(codes.DCM.ProcedureDescription, text, source)
 
 

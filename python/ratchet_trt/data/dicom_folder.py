@@ -1,0 +1,103 @@
+"""Finds each accession number's images in a folder of DICOM."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..images import is_dicom
+
+_OF_RADIOGRAPHS = ("CR", "DX", "DR", "RG", "")
+
+
+@dataclass(frozen=True)
+class Header:
+    path: Path
+    accession: str
+    patient: str
+    modality: str
+    traits: dict[str, str]
+
+
+def read_dicom_header(path: Path) -> Header | None:
+    """None for a file that is no DICOM image, or that we wrote."""
+    from ..images import header as tags  # late, since most tables name their images
+
+    try:
+        with path.open("rb") as file:
+            if not is_dicom(file):
+                return None
+            header = tags.read_header(file)
+        maker, device = (tags.written(header, k) for k in ("Manufacturer", "ManufacturerModelName"))
+        traits = {
+            "sex": tags.text(header, "PatientSex"),
+            "age": tags.patient_age(header),
+            "view": tags.view_position(header),
+            "device": f"{maker} {device}".strip(),
+        }
+        identity = (tags.written(header, k) for k in ("AccessionNumber", "PatientID"))
+        accession, patient = identity
+        modality = tags.text(header, "Modality")
+    except Exception:  # a damaged header can raise nearly anything
+        return None
+    if "Rows" not in header or maker == tags.MANUFACTURER:
+        return None
+    return Header(path, accession, patient, modality, traits)
+
+
+class DicomFolder:
+    def __init__(self, folder: Path, table: Path) -> None:
+        self._images: dict[str, list[Header]] = defaultdict(list)
+        self._strays: dict[Path, str] = {}
+        for path in _files(folder):
+            header = read_dicom_header(path)
+            if header and header.accession:
+                self._images[header.accession.casefold()].append(header)
+            elif header or not path.samefile(table):
+                self._strays[path] = "has no accession number" if header else "is no DICOM image"
+        # A spreadsheet takes 00123 for a number, and saves 123.
+        self._by_number: dict[str, list[str]] = defaultdict(list)
+        for accession in self._images:
+            self._by_number[_as_number(accession)].append(accession)
+        self._taken: set[str] = set()
+
+    def take(self, accession: str) -> list[Header] | str:
+        """The study's radiographs, or else why it has none."""
+        given = accession.casefold()
+        found = self._by_number.get(_as_number(given), [])
+        if given in found and given != _as_number(given):  # with its zeros, it is as it was
+            found = [given]
+        if not found:
+            return "no image has this accession number"
+        if len(found) > 1:
+            return f"it may be any of {', '.join(sorted(found))}, if it has lost leading zeros"
+        if found[0] in self._taken:
+            return f"another row has the images of {found[0]}"
+        images = self._images[found[0]]
+        if len({image.patient for image in images}) > 1:
+            return "its images are of several patients"
+        self._taken.add(found[0])
+        return [image for image in images if image.modality in _OF_RADIOGRAPHS] or images
+
+    def left_over(self) -> dict[Path, str]:
+        """The files that no row took, each with the reason."""
+        return self._strays | {
+            image.path: f"no row was matched to its accession number, {image.accession}"
+            for accession, images in self._images.items()
+            if accession not in self._taken
+            for image in images
+        }
+
+
+def _as_number(accession: str) -> str:
+    return accession.lstrip("0") if accession.isdecimal() else accession
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        yield from filter(Path.is_file, paths)
