@@ -5,7 +5,6 @@ from pathlib import Path
 from pydicom.data import get_testdata_file
 
 import ratchet_trt
-from ratchet_trt.report import DRAFT_NOTICE
 
 PAGE = Path("build/demo.html")
 
@@ -16,14 +15,12 @@ if not isinstance(radiograph, str):
 with ratchet_trt.load() as model:
     report = model.generate(radiograph)
 
-print(f"\nRG1_J2KI.dcm\n{DRAFT_NOTICE}\n")
-print(f"FINDINGS    {report.findings}\nIMPRESSION  {report.impression}\n")
-print("confidence  attention (left, top, right, bottom)")
-for sentence in report.sentences:
-    print(f"{sentence.confidence:10.2f}  {sentence.box!s:26}{sentence.text}")
+print(f"\nRG1_J2KI.dcm\n{report.to_text()}\n")
+for seen in report.observations:
+    print(f"{seen!s:44}{'' if seen.state == 'absent' else seen.box}")
 stages = ", ".join(f"{stage} {ms:.0f} ms" for stage, ms in report.timings.items())
 print(f"\n{len(report.tokens)} tokens on {model.backend} in {model.precision}: {stages}")
 
 PAGE.parent.mkdir(exist_ok=True)
 PAGE.write_text(report.to_html("NEMA sample RG1", study=radiograph), encoding="utf-8")
-print(f"To see the attention behind each word, open {PAGE.resolve().as_uri()}")
+print(f"To see the evidence for each finding, open {PAGE.resolve().as_uri()}")

@@ -9,5 +9,5 @@ with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     page = browser.new_page(viewport={"width": 1180, "height": 700}, device_scale_factor=1.5)
     page.goto(Path("build/demo.html").resolve().as_uri())
-    page.locator(".word").nth(3).hover()
+    page.locator(".observation").first.hover()
     page.screenshot(path="docs/page.jpg", quality=88)

@@ -9,7 +9,7 @@ from support import ROOT
 # From the bottom up. Names that share a string may not use each other.
 ENGINE = ["base", "model", "text image", "backend", "cpu gpu", "cuda", "decoding", "study"]
 ENGINE += ["report papers/ratchet papers/hierarchical", "loader", "guard", "runtime", "c"]
-PYTHON = ["errors _engine", "base", "images data", "convert evidence", "report", "api scoring"]
+PYTHON = ["errors _engine", "base", "images", "data", "convert evidence", "report", "api scoring"]
 PYTHON += ["__init__", "train services bench", "commands", "__main__"]
 
 

@@ -7,6 +7,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from ratchet_trt import ReportWarning
+from ratchet_trt.convert.findings import Finding
 from ratchet_trt.report import DRAFT_NOTICE
 from support.images import no_chest, phantom
 from support.markers import BRIGHT, DARK, centre, marked, peak, pointing, warmth
@@ -51,9 +52,11 @@ def test_the_page_shows_the_report(visit, report):
         "Dark patch or light.",
     ]
     expect(page.get_by_text(DRAFT_NOTICE)).to_be_visible()
-    expect(page.locator(".confidence").first).to_have_text(f"{report.sentences[0].confidence:.0%}")
+    assert "%" not in page.inner_text(
+        "article"
+    )  # a wording's confidence would pass for a finding's
     assert warmth(film(page)).max() > 50
-    page.get_by_label("Attention").uncheck()
+    page.get_by_label("Overlay").uncheck()
     assert warmth(film(page)).max() < 5
 
 
@@ -63,7 +66,7 @@ def test_pointing_lights_a_word_or_a_sentence(visit, report):
         (word(page, "Bright"), "Bright", BRIGHT),
         (word(page, "patch"), "patch", DARK),
         (word(page, "light"), "light", BRIGHT),
-        (page.locator(".confidence").first, "Bright spot.", BRIGHT),
+        (page.locator(".sentence").first, "Bright spot.", BRIGHT),
     ]:
         target.hover()
         expect(page.locator("output")).to_have_text(text)
@@ -72,9 +75,31 @@ def test_pointing_lights_a_word_or_a_sentence(visit, report):
     expect(page.locator("output")).to_have_text("Whole report")
 
 
+def test_findings_come_first_with_their_regions(visit, load_checkpoint):
+    findings = (
+        Finding("edema", shift=-30, absent=0.1),
+        Finding("effusion", present=1),
+        Finding("mass"),
+    )
+    checkpoint = scripted(["Clear", " heart", ".", " No", " mass", "!"], observations=findings)
+    checkpoint.weights["head.evidence.weight"][2, 0] = 20
+    page = visit(load_checkpoint(checkpoint).generate(phantom()).to_html())
+    assert page.locator("h2").all_text_contents() == ["Observations", "Report"]
+    rows = [row.split() for row in page.locator(".observation").all_inner_texts()]
+    assert rows == [["Mass", "present", "over", "99%"], ["Effusion", "uncertain", "50%"]]
+    expect(page.locator(".ruled-out")).to_have_text("Ruled out: edema (under 1%).")
+    expect(page.locator(".marks text")).to_have_text(["Mass"])
+    expect(page.locator(".doubted + .warning").last).to_contain_text('Do not rely on "No mass!"')
+
+    page = visit(load_checkpoint(checkpoint).generate(marked(), strict=False).to_html())
+    page.locator(".observation").first.hover()
+    expect(page.locator("output")).to_have_text("Mass")
+    assert_lit(page, BRIGHT)
+
+
 def test_the_keyboard(visit, report):
     page = visit(report.to_html())
-    page.get_by_label("Attention").focus()
+    page.get_by_label("Overlay").focus()
     for key, text in [
         ("Tab", "Bright spot."),
         ("ArrowRight", "Bright"),

@@ -11,7 +11,7 @@ import pydicom
 from pydicom.data import get_testdata_file
 
 ROOT = Path(__file__).resolve().parents[2]
-MOST_MIB = 55  # with the tracked files
+MOST_MIB = 57  # with the tracked files
 
 # With all that they depend on.
 PACKAGES = [

@@ -120,6 +120,14 @@ def write_reports(command, model, studies, **options):
 
 def assert_as_in_python(report, expected, atol=0):
     plain = json.loads(json.dumps(expected.to_dict()))
+    sentences = [warning.pop("sentence") for warning in plain["warnings"]]
+    assert report["warning_sentences"] == [-1 if index is None else index for index in sentences]
+    for seen, true in zip(report["observations"], expected.observations, strict=True):
+        state = ("absent", "uncertain", "present")[seen["state"]]
+        assert (seen["name"], state, seen["image"]) == (true.name, true.state, true.image)
+        assert (tuple(seen["box"]), tuple(seen["grid"])) == (true.box, true.evidence.grid)
+        values = [true.probability, *true.evidence.shares.flat]
+        np.testing.assert_allclose([seen["probability"], *seen["map"]], values, 0, atol)
     for name in (
         "text",
         "findings",
@@ -171,6 +179,11 @@ def assert_example_agrees(command, model, model_file, views, folder):
     assert report.warnings
     lines = [
         f"{report.text}\n",
+        *(
+            f"{seen.name} {seen.state} {seen.probability:.3f}, box {' '.join(map(str, seen.box))}"
+            for seen in report.observations
+            if seen.state != "absent"
+        ),
         *(f"view {s.image}, box {' '.join(map(str, s.box))}: {s.text}" for s in report.sentences),
         *(f"warning {warning.code}: {warning.message}" for warning in report.warnings),
         f"{report.to_dict()['notice']}\n",

@@ -16,6 +16,7 @@ from ratchet_trt.convert.hierarchical import framing
 from ratchet_trt.convert.hierarchical.networks import Hierarchical
 
 from .images import phantom
+from .models import FINDINGS
 
 # Its sizes fill no vector, panel or tile evenly, and its grids are both odd and even.
 SMALL = HierarchicalArchitecture(
@@ -49,6 +50,12 @@ SMALL = HierarchicalArchitecture(
 
 def small_with(**changes):
     return dataclasses.replace(SMALL, **changes)
+
+
+def observing(arch=SMALL):
+    return dataclasses.replace(
+        arch, tags=tuple(each.name for each in FINDINGS), observations=FINDINGS, top_tags=2
+    )
 
 
 def study_of(views, seed=0):
@@ -95,11 +102,11 @@ class Expected:
 
 
 @torch.no_grad()
-def reference(network, study, lung_boxes, tokens, prefix=(), min_tokens=0):
+def reference(network, study, lung_boxes, tokens, prefix=(), min_tokens=0, may_rule_out=True):
     """PyTorch's greedy report. It is given the boxes, since rounding may move one by a pixel."""
     pixels = map(read_image, study)
     crops = [framing.crop(*pair, network.arch) for pair in zip(pixels, lung_boxes, strict=True)]
-    reading = network.read(torch.from_numpy(np.stack(crops))[:, None])
+    reading = network.read(torch.from_numpy(np.stack(crops))[:, None], may_rule_out)
     ids = [START_TOKEN, *prefix]
     while len(ids) <= tokens:
         last = network(reading, torch.tensor(ids))[0][-1]
@@ -120,7 +127,10 @@ def assert_as_pytorch(model, network, study, *, tokens=24, prefix="", tolerance=
     for image, box in zip(study, report.lung_boxes, strict=True):
         assert box == pytest.approx(network.find_lungs(read_image(image)), abs=1)
 
-    expected = reference(network, study, report.lung_boxes, tokens, model.encode(prefix), tokens)
+    is_suited = all(warning.code != "nothing_ruled_out" for warning in report.warnings)
+    expected = reference(
+        network, study, report.lung_boxes, tokens, model.encode(prefix), tokens, is_suited
+    )
     reading = expected.reading
     assert report.abnormality == pytest.approx(reading.abnormality, abs=tolerance)
     assert report.patch_map.reshape(-1, 16) == pytest.approx(reading.patch_maps, abs=tolerance)
@@ -128,7 +138,11 @@ def assert_as_pytorch(model, network, study, *, tokens=24, prefix="", tolerance=
     ranking = reading.ranking or [(-1, 1 - reading.abnormality)]
     assert [name for name, _ in report.tags] == [names[index] for index, _ in ranking]
     assert [p for _, p in report.tags] == pytest.approx([p for _, p in ranking], abs=10 * tolerance)
-    assert report.reported_tags == [names[i] for i in reading.tag_ids if names[i] != "normal"]
+    if report.observations:
+        states = [("absent", "uncertain", "present")[row % 3] for row in reading.tag_ids[:-1]]
+        assert [seen.state for seen in report.observations] == states
+    else:
+        assert report.reported_tags == [names[i] for i in reading.tag_ids if names[i] != "normal"]
 
     assert report.token_ids == expected.token_ids
     logprobs = torch.from_numpy(expected.logits).log_softmax(1)[range(tokens), report.token_ids]

@@ -7,8 +7,9 @@ import safetensors.numpy
 import torch
 
 from ratchet_trt.convert import Architecture, Checkpoint, Tokenizer, random_checkpoint
+from ratchet_trt.convert.findings import Finding
 from ratchet_trt.convert.model_file import save_sealed
-from ratchet_trt.convert.networks import Ratchet
+from ratchet_trt.convert.networks import Ratchet, log_mean_exp
 
 from .images import phantom
 
@@ -30,6 +31,10 @@ TINY = Architecture(
 def tiny_with(**changes):
     return dataclasses.replace(TINY, **changes)
 
+
+FINDINGS = tuple(
+    Finding(name, 3, 0.2, 0.7, 0.3) for name in ("effusion", "mass", "edema", "hernia")
+)
 
 # Sizes that fill no vector, panel or tile evenly, under each variant's conventions.
 ODD_SIZES = {
@@ -57,6 +62,7 @@ ODD_SIZES = {
         ffn_negative_slope=0.2,
     ),
     "tags": tiny_with(tags=tuple("abcde")),
+    "a head": tiny_with(observations=FINDINGS),
     "one of each": tiny_with(image_size=33, resize="area", blocks=(1,), layers=1),
 }
 
@@ -78,6 +84,11 @@ def attentive(arch=TINY):
     for name, weight in weights.items():
         if name.endswith(("cross_attention.query.weight", "cross_attention.output.weight")):
             weight *= 3
+    if network.head:
+        network.load_weights(weights)
+        logits = log_mean_exp(network.head.evidence(network.project(network.encoder(images))))
+        weights["head.evidence.bias"] -= logits.mean(0).numpy()
+        weights["head.states.weight"] *= 3
     return checkpoint
 
 
@@ -103,6 +114,17 @@ def scripted(pieces, **changes):
     weights[f"{last}.key.weight"][:, 0] = 1
     weights[f"{last}.query.bias"][:] = 5
     return Checkpoint(arch, weights, Tokenizer(tokens, ()))
+
+
+def judging(**probabilities):
+    """A random model that gives every image these. From 0.5 is present, and below 0.1 absent."""
+    findings = tuple(Finding(name, absent=0.1) for name in probabilities)
+    checkpoint = random_checkpoint(tiny_with(observations=findings))
+    checkpoint.weights["head.evidence.weight"][:] = 0
+    checkpoint.weights["head.evidence.bias"][:] = [
+        np.log(p / (1 - p)) for p in probabilities.values()
+    ]
+    return checkpoint
 
 
 def reading(views, checkpoint):

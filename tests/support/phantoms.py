@@ -1,6 +1,7 @@
 """Drawn chests whose reports are known, to train on."""
 
 import csv
+import json
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -41,6 +42,20 @@ def _noisy(picture, rng):
 def sections(large_heart, opacity, crushed=None):
     findings = [HEART[large_heart], LUNGS[opacity]] + ([] if crushed is None else [SPINE[crushed]])
     return " ".join(findings), "Abnormal chest." if large_heart or opacity else "Normal chest."
+
+
+def write_labelled(folder, count=40):
+    """Another hospital's table: no reports, one finding unknown, and a box round each opacity."""
+    folder.mkdir()
+    with (folder / "labels.csv").open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["image", "split", "Cardiomegaly", "Lung Opacity", "boxes"])
+        for index in range(count):
+            pixels, (x, y) = frontal(500 + index, 1, opacity := index % 2)
+            Image.fromarray(pixels).save(folder / f"{index}.png")
+            boxes = json.dumps([["Lung Opacity", x - 8, y - 8, x + 8, y + 8]] * opacity)
+            table.writerow([f"{index}.png", "val" if index < 6 else "train", "", opacity, boxes])
+    return folder
 
 
 def write_collection(folder, with_laterals=False):

@@ -60,7 +60,7 @@ RECIPE = HierarchicalRecipe(
     triplets=steps(100, 16, 3e-3),
     abnormality=steps(200, 32, 2e-2),
     ranking=steps(100, 12, 1e-2),
-    writing=steps(150, 12, 1e-2),
+    writing=steps(400, 12, 1e-2),
     dropout=0.0,
     precision="fp32",
 )
@@ -98,7 +98,7 @@ def data(tmp_path_factory):
 
 def run(data, output, work, **changes):
     recipe = dataclasses.replace(RECIPE, **{"lung_boxes": data, "nih": data / "nih", **changes})
-    train(read_collection(data / "studies.csv"), recipe, output, work, device="cpu")
+    train([read_collection(data / "studies.csv")], recipe, output, work, device="cpu")
     return ratchet_trt.load(output, backend="cpu", threads=1)
 
 
@@ -120,12 +120,12 @@ def test_every_module_follows_the_picture(model, large_heart, opacity):
     )  # the lateral view shows neither
     assert (frontal.abnormality >= 0.5) == bool(large_heart or opacity)
     assert set(report.reported_tags) == {
-        *["Cardiomegaly"] * large_heart,
-        *["Lung Opacity"] * opacity,
+        *["cardiomegaly"] * large_heart,
+        *["opacity"] * opacity,
     }
-    for section in (report.findings, report.impression):
-        assert ("Cardiomegaly" in section) == large_heart
-        assert ("round opacity" in section) == opacity
+    assert ("Cardiomegaly" in report.impression) == large_heart
+    assert ("Lung opacity" in report.impression) == opacity
+    assert not {"contradicted", "unsupported_claim"} & {w.code for w in report.warnings}
     assert report.stop_reason == "end"
 
 
@@ -176,7 +176,7 @@ def test_the_ablations_share_a_work_folder(model, data, tmp_path):
         study(0, 0)[1], strict=False
     )
     assert [name for name, _ in model.generate(study(0, 0)[1], strict=False).tags] == ["normal"]
-    assert {name for name, _ in ungated.tags} == {"Cardiomegaly", "Lung Opacity"}
+    assert {name for name, _ in ungated.tags} == {"cardiomegaly", "opacity"}
 
     single = run(data, tmp_path / "b.ratchet", work, without="impression-decoder")
     assert not any("impression" in name for name in read_checkpoint(tmp_path / "b.ratchet").weights)
@@ -194,32 +194,42 @@ def invoke(*arguments):
     return CliRunner().invoke(app, ["train", *map(str, arguments)], catch_exceptions=False)
 
 
-def test_fine_tuning_learns_new_words_and_keeps_what_the_model_sees(model, data, tmp_path):
-    reworded = data / "reworded.csv"
-    reworded.write_text((data / "studies.csv").read_text().replace("Normal chest", "No opacity"))
-    options = ("--model", data / "small.ratchet", "--max-steps", 60, "--batch-size", 12)
-    result = invoke(reworded, "-o", tmp_path / "tuned.ratchet", *options, "--learning-rate", 3e-3)
+def test_fine_tuning_keeps_what_the_model_sees_and_says(model, data, tmp_path):
+    labelled = phantoms.write_labelled(tmp_path / "labelled", 12)
+    options = ("--model", data / "small.ratchet", "--max-steps", 2, "--learning-rate", 1e-5)
+    result = invoke(data / "studies.csv", labelled, "-o", tmp_path / "tuned.ratchet", *options)
     assert result.exit_code == 0, result.stderr
     assert "crfenet" not in result.stderr
     tuned = ratchet_trt.load(tmp_path / "tuned.ratchet", backend="cpu")
-    assert tuned.generate(study(0, 0), strict=False).impression == "No opacity."
-    assert tuned.generate(study(1, 0), strict=False).reported_tags == ["Cardiomegaly"]
+    assert tuned.generate(study(1, 0), strict=False).impression == "Cardiomegaly."
     assert "Before that" in tuned.card["data"]
 
 
-def test_fine_tuning_names_the_findings_that_it_loses(model, data, tmp_path):
-    silent = data / "silent.csv"
-    silent.write_text((data / "studies.csv").read_text().replace("Cardiomegaly.", "Fine."))
-    options = ("--model", data / "small.ratchet", "--max-steps", 1)
-    result = invoke(silent, "-o", tmp_path / "tuned.ratchet", *options)
-    assert "will no longer report: Cardiomegaly" in result.stderr
+def test_a_work_folder_of_version_1_keeps_its_stages(model, data, tmp_path):
+    """Its heads had an output for each of its own tags, and its last two stages another form."""
+    work = shutil.copytree(data / "work", tmp_path / "work")
+    (work / "observer.pt").rename(work / "tcnet.pt")
+    (work / "wording.pt").rename(work / "rgnet.pt")
+    record = json.loads((work / "run.json").read_text())
+    (work / "run.json").write_text(json.dumps(record | {"version": 1, "writing": {"epochs": 8}}))
+    adnet = torch.load(work / "adnet.pt")
+    for state in (adnet["module"], adnet["best"]):
+        state |= {"3.weight": torch.zeros(7, 16), "3.bias": torch.zeros(7)}
+    torch.save(adnet, work / "adnet.pt")
+    quick = {"ranking": steps(30, 12, 1e-3), "writing": steps(1, 2, 1e-3)}
+    again, first = (
+        each.generate(study(1, 0), strict=False)
+        for each in (run(data, tmp_path / "m.ratchet", work, **quick), model)
+    )
+    assert (again.abnormality, again.lung_boxes) == (first.abnormality, first.lung_boxes)
+    assert again.reported_tags == ["cardiomegaly"]
 
 
 def test_the_preset_runs_with_only_studies(data, tmp_path):
     few = few_of(data)
     result = invoke(few, "-o", tmp_path / "m.ratchet", "--preset", "hierarchical", "--max-steps", 1)
     assert result.exit_code == 0, result.stderr
-    for stage in ("crfenet", "triplets", "adnet", "tcnet", "rgnet"):
+    for stage in ("crfenet", "triplets", "adnet", "observer", "wording"):
         assert f"{stage} 1/1" in result.stderr
     trained = ratchet_trt.load(tmp_path / "m.ratchet", backend="cpu")
     assert "Non-commercial" in trained.card["licence"]

@@ -2,32 +2,43 @@
 
 import dataclasses
 import itertools
+import json
+import random
+import re
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 from numpy.testing import assert_allclose
+from PIL import Image
 from torch.nn import functional
 
 import ratchet_trt
-from ratchet_trt.convert import random_checkpoint, read_checkpoint
+from ratchet_trt import data
+from ratchet_trt.convert import random_checkpoint, read_checkpoint, write_model
 from ratchet_trt.convert.networks import DenseNet, Ratchet
+from ratchet_trt.convert.stored_model import read_header
 from ratchet_trt.data import DataError, read_collection
+from ratchet_trt.train.data.augment import read_marked
 from ratchet_trt.train.data.text import sentences_of
 from ratchet_trt.train.imagenet import load_densenet
+from ratchet_trt.train.lessons import Lessons
 from ratchet_trt.train.loop import Schedule, optimise
+from ratchet_trt.train.observing import mirror_some
 from ratchet_trt.train.recipes import PRESETS, Recipe, Stage, fine_tuning
 from ratchet_trt.train.run import train
-from ratchet_trt.train.thresholds import best_threshold
 from support import phantoms
+from support.markers import centre, peak
 from support.models import tiny_with
 
 ARCHITECTURE = tiny_with(resize="area", blocks=(1, 1, 1, 1), batch_norm_epsilon=1e-5)
 STAGED = Recipe(
     "staged",
-    tiny_with(resize="area", blocks=(2, 2), layers=1, stem_channels=16),
-    tagging=Stage(30, 8, 2e-2),
-    writing=Stage(25, 8, 1e-2),
+    tiny_with(resize="area", blocks=(2, 2), layers=1, stem_channels=16, vocabulary_size=450),
+    observing=Stage(20, 8, 2e-2),
+    writing=Stage(0, 12, 1e-2, least_steps=300),
+    dropout=0.0,
     precision="fp16",
 )
 CASES = list(itertools.product((0, 1), repeat=2))
@@ -40,24 +51,6 @@ def imagenet_densenet():
     return {f"features.{name.replace('last_norm', 'norm5')}": t for name, t in state.items()}
 
 
-def imagenet_resnet():
-    """Random weights in the layout of a ResNet-18 that is 8 channels wide throughout."""
-    layers = {"conv1": ("bn1", 3, 7)}
-    for stage in range(1, 5):
-        for part in ("0.{}1", "0.{}2", "1.{}1", "1.{}2"):
-            layers[f"layer{stage}.{part.format('conv')}"] = (
-                f"layer{stage}.{part.format('bn')}",
-                8,
-                3,
-            )
-        layers[f"layer{stage}.0.downsample.0"] = (f"layer{stage}.0.downsample.1", 8, 1)
-    state = {}
-    for convolution, (norm, inputs, size) in layers.items():
-        state[f"{convolution}.weight"] = torch.randn(8, inputs, size, size) / size / inputs**0.5
-        state |= {f"{norm}.{k}": t for k, t in torch.nn.BatchNorm2d(8).state_dict().items()}
-    return state
-
-
 @pytest.fixture(scope="module")
 def collection(tmp_path_factory):
     return read_collection(phantoms.write_collection(tmp_path_factory.mktemp("phantoms")))
@@ -66,91 +59,138 @@ def collection(tmp_path_factory):
 @pytest.fixture(scope="module")
 def staged(collection, tmp_path_factory):
     folder = tmp_path_factory.mktemp("staged")
-    train(collection, STAGED, folder / "model.ratchet", folder / "work")
+    labelled = read_collection(phantoms.write_labelled(folder / "labelled"))
+    train([collection, labelled], STAGED, folder / "model.ratchet", folder / "work")
     return folder / "model.ratchet"
 
 
-def says(model, *case):
-    report = model.generate(phantoms.frontal(99, *case)[0], strict=False)
-    return {sentence.text for sentence in report.sentences[:2]}
+def report_on(model, *case, seed=99):
+    return model.generate(phantoms.frontal(seed, *case)[0], strict=False)
 
 
-def test_the_taggers_decisions_become_words(staged):
-    assert read_checkpoint(staged).architecture.tags == ("Cardiomegaly", "Lung Opacity")
+def present_in(report):
+    return [seen.state == "present" for seen in report.observations]
+
+
+def test_the_heads_states_become_words(staged):
     model = ratchet_trt.load(staged, backend="cpu")
-    assert "only: Cardiomegaly; Lung Opacity." in model.card["limits"]
+    assert model.observations == ["cardiomegaly", "opacity"]
+    assert "cardiomegaly, opacity" in model.card["limits"]
     for large_heart, opacity in CASES:
-        expected = {phantoms.HEART[large_heart], phantoms.LUNGS[opacity]}
-        assert says(model, large_heart, opacity) == expected
+        report = report_on(model, large_heart, opacity)
+        assert present_in(report) == [large_heart, opacity]
+        assert ("The heart is enlarged." in report.text) == large_heart
+        assert not {"contradicted", "unsupported_claim"} & {w.code for w in report.warnings}
+        assert re.search(r"pneumothorax, .* were not assessed\.", report.findings)
 
 
-def test_a_findings_attention_is_on_its_side_of_the_chest(staged):
-    model, sides = ratchet_trt.load(staged, backend="cpu"), set()
+def test_a_findings_box_is_where_it_was_drawn(staged):
+    model = ratchet_trt.load(staged, backend="cpu")
     for seed in range(100, 108):
-        pixels, (x, _) = phantoms.frontal(seed, 0, 1)
-        report = model.explain(pixels, phantoms.LUNGS[1], strict=False)
-        by_column = report.attention.mean(axis=(0, 1)).sum(axis=0)
-        assert (by_column[4:].sum() > 0.5) == (x > 32)
-        sides.add(x)
-    assert len(sides) == 2
+        box = report_on(model, 0, 1, seed=seed).observations[1].box
+        assert centre(box) == pytest.approx(phantoms.frontal(seed, 0, 1)[1], abs=8)
 
 
-def test_fine_tuning_a_tagged_model_changes_its_words_and_keeps_its_eyes(
-    staged, collection, tmp_path
-):
-    wording = "The heart is enlarged."
-    studies = tuple(
-        dataclasses.replace(study, findings=study.findings.replace(phantoms.HEART[1], wording))
-        for study in collection.studies
-    )
-    recipe = dataclasses.replace(
-        fine_tuning(staged), tagging=Stage(2, 16, 1e-4), writing=STAGED.writing
-    )
-    train(dataclasses.replace(collection, studies=studies), recipe, tmp_path / "m", tmp_path / "w")
-    model = ratchet_trt.load(tmp_path / "m", backend="cpu")
-    assert says(model, 1, 1) == {wording, phantoms.LUNGS[1]}
-    assert says(model, 0, 0) == {phantoms.HEART[0], phantoms.LUNGS[0]}
-    assert "Fine-tuned from 'staged'" in model.card["source"]
+def test_a_blank_label_teaches_nothing_and_a_hospital_is_no_clue(collection, tmp_path):
+    labelled = read_collection(phantoms.write_labelled(tmp_path / "labelled")).studies
+    lessons = Lessons.of([collection.studies, labelled[1::2]], ["cardiomegaly", "opacity"])
+    last = [len(lessons.studies) - 1]
+    logits = torch.zeros(1, 2, requires_grad=True)
+    lessons.label_loss(last, logits).backward()
+    assert logits.grad[0, 0] == 0
+    assert -0.1 < logits.grad[0, 1] < 0  # all of that source have it, so this one says little
 
 
-def test_a_small_val_split_and_findings_alone_do_not_blind_a_fine_tuned_model(
+def test_a_box_is_carried_where_its_pixels_go(tmp_path):
+    pixels = np.zeros((300, 400), np.uint8)
+    pixels[60:100, 280:340] = 255
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    marked = data.Image(tmp_path / "a.png", marks=(data.Mark("mass", (280, 60, 340, 100)),))
+    rng = random.Random(0)
+    for picture, (mark,) in zip(
+        *mirror_some(*read_marked([marked] * 8, ARCHITECTURE, rng), rng), strict=True
+    ):
+        assert peak(picture[0].numpy()) == pytest.approx(np.multiply(centre(mark.box), 64), abs=0.7)
+
+
+def test_a_small_val_split_does_not_blind_a_fine_tuned_model_but_rules_nothing_out(
     staged, collection, tmp_path
 ):
     few = (*collection.split("train"), *collection.split("val")[:4])
     studies = tuple(dataclasses.replace(study, impression="") for study in few)
     recipe = dataclasses.replace(fine_tuning(staged), most_steps=2)
-    train(dataclasses.replace(collection, studies=studies), recipe, tmp_path / "m", tmp_path / "w")
+    train(
+        [dataclasses.replace(collection, studies=studies)], recipe, tmp_path / "m", tmp_path / "w"
+    )
     model = ratchet_trt.load(tmp_path / "m", backend="cpu")
-    assert says(model, 1, 1) == {phantoms.HEART[1], phantoms.LUNGS[1]}
+    assert report_on(model, 1, 1).impression == "Cardiomegaly. Lung opacity."
+    assert "Fine-tuned from 'staged'" in model.card["source"]
+    assert {each.absent for each in read_checkpoint(tmp_path / "m").architecture.observations} == {
+        0
+    }
+
+
+def test_a_file_of_format_1_with_tags_is_fine_tuned_into_one_with_a_head(collection, tmp_path):
+    old = random_checkpoint(tiny_with(resize="area", tags=("Cardiomegaly",)))
+    write_model(old, tmp_path / "old.ratchet")
+    assert read_header(tmp_path / "old.ratchet")[0]["format_version"] == "1"
+    recipe = dataclasses.replace(fine_tuning(tmp_path / "old.ratchet"), most_steps=1)
+    train([collection], recipe, tmp_path / "new.ratchet", tmp_path / "w")
+    assert ratchet_trt.load(tmp_path / "new.ratchet").observations == ["cardiomegaly", "opacity"]
+    name = "encoder.denseblock1.denselayer1.conv2.weight"
+    assert_allclose(
+        read_checkpoint(tmp_path / "new.ratchet").weights[name], old.weights[name], atol=1e-3
+    )
+
+
+def test_a_work_folder_of_version_1_is_carried_on(collection, tmp_path):
+    recipe = dataclasses.replace(STAGED, architecture=ARCHITECTURE, most_steps=1)
+    train([collection], recipe, tmp_path / "first.ratchet", tmp_path / "work")
+    record = json.loads((tmp_path / "work/run.json").read_text())
+    record |= {
+        "version": 1,
+        "tagging": record.pop("observing"),
+        "writing": {"epochs": 9},
+        "dropout": 0.1,
+    }
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/run.json").write_text(
+        json.dumps(record | {"teacher": "timm/resnet18.a1_in1k"})
+    )
+    distilled, tagged = DenseNet(ARCHITECTURE), DenseNet(ARCHITECTURE)
+    for name, part in (("encoder", distilled), ("tagger", torch.nn.Sequential(*list(tagged)[8:]))):
+        stage = torch.nn.ModuleList([part, torch.nn.Linear(3, 3)])
+        torch.save({"module": stage.state_dict(), "steps": 50}, tmp_path / f"old/{name}.pt")
+
+    train([collection], recipe, tmp_path / "m.ratchet", tmp_path / "old")
+    weights = read_checkpoint(tmp_path / "m.ratchet").weights
+    for network, block in ((distilled, 1), (tagged, 4)):
+        name = f"denseblock{block}.denselayer1.conv2.weight"
+        assert_allclose(weights[f"encoder.{name}"], network.state_dict()[name], atol=0.02)
 
 
 @pytest.mark.parametrize(
-    ("findings", "message"),
-    [("Herz vergrößert.", "English"), ("Lungs clear.", "no finding at all")],
+    ("split", "message"),
+    [("train", "no column, tag or English report"), ("val", "no finding at all")],
 )
-def test_a_model_that_could_say_nothing_is_refused(findings, message, collection, tmp_path):
+def test_a_model_that_could_say_nothing_is_refused(split, message, collection, tmp_path):
     studies = tuple(
-        dataclasses.replace(study, findings=findings, impression="", tags=(study.findings[:12],))
+        dataclasses.replace(study, findings="Herz normal.") if study.split == split else study
         for study in collection.studies
     )
-    recipe = dataclasses.replace(STAGED, tagging=Stage(1, 16, 1e-2))
     with pytest.raises(DataError, match=message):
-        train(dataclasses.replace(collection, studies=studies), recipe, tmp_path / "m", tmp_path)
+        train([dataclasses.replace(collection, studies=studies)], STAGED, tmp_path / "m", tmp_path)
+    assert not list(tmp_path.glob("*.pt"))
 
 
-@pytest.mark.parametrize(
-    ("start", "make", "stem"),
-    [("imagenet", imagenet_densenet, "features.conv0"), ("teacher", imagenet_resnet, "conv1")],
-)
-def test_the_encoder_starts_from_imagenet(start, make, stem, collection, tmp_path):
-    weights = make()
-    safetensors.torch.save_file(weights, tmp_path / "imagenet.safetensors")
-    source = {start: str(tmp_path / "imagenet.safetensors")}
-    recipe = dataclasses.replace(STAGED, architecture=ARCHITECTURE, most_steps=2, **source)
-    train(collection, recipe, tmp_path / "model.ratchet", tmp_path / "work")
+def test_the_encoder_starts_from_imagenet(collection, tmp_path):
+    weights, source = imagenet_densenet(), str(tmp_path / "imagenet.safetensors")
+    safetensors.torch.save_file(weights, source)
+    recipe = dataclasses.replace(STAGED, architecture=ARCHITECTURE, most_steps=2, imagenet=source)
+    train([collection], recipe, tmp_path / "model.ratchet", tmp_path / "work")
 
     learnt = read_checkpoint(tmp_path / "model.ratchet").weights["encoder.conv0.weight"]
-    grey = weights[f"{stem}.weight"].sum(1).flatten(1)
+    grey = weights["features.conv0.weight"].sum(1).flatten(1)
     assert functional.cosine_similarity(torch.tensor(learnt).flatten(1), grey).min() > 0.99
 
 
@@ -163,7 +203,7 @@ def test_a_frozen_encoder_stays_as_it_was_while_the_decoder_learns(collection, t
         writing=Stage(20, 8, 1e-2),
         imagenet=str(tmp_path / "imagenet.safetensors"),
     )
-    train(collection, recipe, tmp_path / "model.ratchet", tmp_path / "work")
+    train([collection], recipe, tmp_path / "model.ratchet", tmp_path / "work")
 
     start = DenseNet(ARCHITECTURE)
     load_densenet(start, recipe.imagenet)
@@ -177,13 +217,6 @@ def test_a_frozen_encoder_stays_as_it_was_while_the_decoder_learns(collection, t
         phantoms.frontal(99, 0, 0)[0], strict=False
     )
     assert report.findings in {phantoms.sections(*case)[0] for case in CASES}
-
-
-def test_a_threshold_follows_the_labels():
-    logits = torch.linspace(-5, 5, 201)
-    threshold, f1 = best_threshold(logits, (logits > 3).float())
-    assert threshold == pytest.approx(3, abs=0.3)
-    assert f1 > 0.8
 
 
 @torch.no_grad()
