@@ -21,7 +21,7 @@ from .files import File, find_in_checkout, read_json_object
 from .lowered import LoweredModel
 from .model_file import AnyModel
 from .pytorch.check import check_against
-from .pytorch.classifier import read_classifier, with_conventions
+from .pytorch.classifier import finding_names, read_classifier, with_conventions
 from .pytorch.settings import Settings
 from .pytorch.tensors import Tensors
 from .pytorch.transformer import FIRST_ATTENTION, read_transformer
@@ -94,7 +94,8 @@ def read_checkpoint(
     vocabulary = f", with the tokenizer {model.tokenizer.origin}" if model.tokenizer else ""
     _log.info("Read %s as %s%s.", file, kind, vocabulary)
     if check is not None and isinstance(model, LoweredModel):
-        check_against(model, settings, Path(check))
+        kept = list(map(bool, finding_names(labels))) if labels else []
+        check_against(model, settings, Path(check), kept)
     return model.with_card(
         {
             "name": shards.whole_name(file).removesuffix(".index"),

@@ -75,6 +75,7 @@ add_library(ratchet_engine STATIC
   src/text/checks.cc
   src/text/claims.cc
   src/text/draft_table.cc
+  src/text/negation.cc
   src/text/sentences.cc
   src/text/subjects.cc
   src/text/vocabulary.cc

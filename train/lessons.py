@@ -33,6 +33,7 @@ def labels_of(sources: Sources, names: Sequence[str]) -> Tensor:
 def common_findings(sources: Sources, also: Sequence[Finding] = ()) -> tuple[str, ...]:
     shares = dict(zip(FINDINGS, labels_of(sources, FINDINGS).nanmean(0).tolist(), strict=True))
     common = {name for name, share in shares.items() if _LEAST_SHARE <= share < 1}
+    common.discard("lung_lesion")  # which is only a mass or a nodule
     names = tuple(name for name in FINDINGS if name in common | {each.name for each in also})
     if not set(names) & WORDINGS.keys():
         raise DataError(

@@ -70,7 +70,7 @@ class Recipe:
 
 
 # Its reports are composed, so their number does not grow with the studies.
-_WORDING = Stage(0, 32, 1.5e-3, least_steps=2000)
+_WORDING = Stage(0, 24, 1.5e-3, least_steps=1800)
 
 PRESETS = {
     recipe.name: recipe

@@ -6,7 +6,7 @@ import dataclasses
 import logging
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +28,17 @@ _SUSPECTS = {
     "input": '"image_size", "resize", "short_side", "mean" and "std"',
     "memory": '"feature_relu" and "memory_relu"',
     "logits": '"heads", "norm_first", "activation", "embedding_scale" and "positions"',
-    "probabilities": "that you saved the sigmoid of the labelled outputs",
+    "probabilities": "that you saved the sigmoid of each output",
 }
 
 
-def check_against(model: LoweredModel, settings: Settings, outputs: Path) -> None:
-    """Raises ModelError for the first stage that differs."""
+def check_against(
+    model: LoweredModel, settings: Settings, outputs: Path, kept: Sequence[bool] = ()
+) -> None:
+    """Raises ModelError for the first stage that differs. `kept` is of a classifier's outputs."""
     saved = _read(outputs, ("logits", "token_ids") if model.tokenizer else ("probabilities",))
+    if kept and saved["probabilities"].size == len(kept):
+        saved["probabilities"] = saved["probabilities"].ravel()[list(kept)]
     for stage, error, limit in _errors(model, settings, saved):
         if not error <= limit:
             raise ModelError(
@@ -53,6 +57,8 @@ def _read(file: Path, last_stage: tuple[str, ...]) -> dict[str, Array]:
         raise ModelError(f"{file}: expected a file from numpy.savez ({error}).") from None
     if missing := [name for name in ("image", "input", *last_stage) if name not in saved]:
         raise ModelError(f"{file}: it lacks the arrays {', '.join(missing)}.")
+    if odd := [name for name, array in saved.items() if array.dtype.kind not in "fiub"]:
+        raise ModelError(f"{file}: the array {odd[0]} holds no numbers.")
     return saved
 
 
@@ -76,7 +82,7 @@ def _errors(
         probabilities = np.array([seen.probability for seen in report.observations])
         yield (
             "probabilities",
-            _distance(probabilities, saved["probabilities"].squeeze()),
+            _distance(probabilities, saved["probabilities"].ravel()),
             _TOLERANCE / 2,
         )
         return

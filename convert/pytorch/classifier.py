@@ -21,6 +21,7 @@ _FAMILIES = {
     1: ("torchxrayvision", "crop", 0.5, 1 / 2048),
 }
 _IMAGE_SIZE = 224
+_NO_FINDING = ("no_finding", "no_findings", "normal", "healthy")  # present, it would be an alarm
 
 
 def read_classifier(tensors: Tensors, labels: Sequence[str], settings: Settings) -> LoweredModel:
@@ -58,6 +59,7 @@ def read_classifier(tensors: Tensors, labels: Sequence[str], settings: Settings)
 
 def finding_names(labels: Sequence[str]) -> list[str]:
     names = [re.sub(r"[\W_]+", "_", label.lower()).strip("_") for label in labels]
+    names = ["" if name in _NO_FINDING else name for name in names]
     if not any(names):
         raise ValueError("--labels names no finding.")
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:

@@ -23,7 +23,7 @@ _QUESTIONS = {
     "embedding_scale": '1, or "sqrt" for the root of the width',
     "start_token": "its id or its text",
     "end_token": "its id or its text",
-    "feature_relu": "whether a ReLU follows the DenseNet's features",
+    "feature_relu": "whether a ReLU follows the DenseNet's features, as it always does in timm",
     "memory_relu": "whether a ReLU follows their projection",
     "image_size": "the side of the network's input",
     "resize": '"squash" for Resize((n, n)), or "crop" for Resize(short_side) and CenterCrop',
@@ -80,9 +80,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """The mean and the deviation of each channel."""
         mean, deviation = (np.array(values, np.float64).ravel() for values in (self.mean, self.std))
         if {len(mean), len(deviation)} - {1, channels}:
-            raise ModelError(
-                f'the input has {channels} channels: "mean" and "std" need 1 or as many.'
-            )
+            raise ModelError(f'"mean" and "std" need 1 value, or {channels}: one for each channel.')
         return np.resize(mean, channels), np.resize(deviation, channels)
 
     def preprocessing(self) -> Json:

@@ -19,15 +19,16 @@ from .settings import PREPROCESSING, Settings
 from .tensors import Floats, Tensors
 
 FIRST_ATTENTION = "layers.0.multihead_attn.in_proj_weight"
+_IMAGENET_CLASSES = 1000
 _ASKED = (
     *("heads", "norm_first", "activation", "embedding_scale", "start_token", "end_token"),
     *("feature_relu", *PREPROCESSING),
 )
 # Where two tensors have one shape, these words in their names say which is which.
 _HINTS = {
-    "embedding": r"^(?!.*pos).*(emb|wte|tok)",
+    "embedding": r"^(?!.*(pos|out|head|to_|unemb)).*(emb|wte)",
     "output": r"out|head|generator|logit|vocab|final|fc|classif",
-    "positions": r"pos|(^|\.)w?pe($|\.)",
+    "positions": r"^(?!.*(im(g|age)|vis|mem|enc(oder)?_|feat|spatial|grid)).*(pos|\bw?pe($|\.))",
     "projection": r"proj|adapt|enc|vis|im(g|age)|feat|mem",
 }
 
@@ -37,8 +38,8 @@ def read_transformer(tensors: Tensors, tokenizer: Tokenizer, settings: Settings)
     width = tensors.left[prefix + FIRST_ATTENTION].shape[-1]
     decoder, sizes = _take_layers(tensors, prefix, width)
     features = densenet_prefix(tensors)
-    if features.endswith("features."):  # a whole DenseNet keeps its ImageNet layer
-        tensors.drop(f"{features.removesuffix('features.')}classifier.")
+    if features.endswith("features."):
+        _drop_imagenets_layer(tensors, features, width)
     ends = _Ends(tensors, settings, width, len(tokenizer.tokens), features)
     settings.require(
         [*_ASKED, *["memory_relu"] * bool(ends.projection), *["positions"] * (not ends.positions)]
@@ -73,6 +74,14 @@ def read_transformer(tensors: Tensors, tokenizer: Tokenizer, settings: Settings)
     config = {"kind": "ratchet", "views": 1, "encoder": encoder.to_json()}
     config |= {"decoder": sizes, "tokens": tokens}
     return LoweredModel(config, settings.preprocessing(), encoder.tensors | decoder, tokenizer, {})
+
+
+def _drop_imagenets_layer(tensors: Tensors, features: str, width: int) -> None:
+    """A whole DenseNet keeps it. With other sizes, a layer of that name has been given a job."""
+    layer = f"{features.removesuffix('features.')}classifier."
+    shape = (_IMAGENET_CLASSES, len(tensors.left.get(f"{features}norm5.weight", ())))
+    if np.shape(tensors.left.get(f"{layer}weight", ())) == shape and width not in shape:
+        tensors.drop(layer)
 
 
 def _take_layers(tensors: Tensors, prefix: str, width: int) -> tuple[Weights, dict[str, object]]:
@@ -126,7 +135,15 @@ class _Ends:
             lambda shape: shape == (width, self._channels),
             by_name=width == self._channels,
         )
+        if self.positions and settings.positions:
+            raise ModelError(
+                f"'{self.positions}' looks like a table of positions, but the config also gives "
+                '"positions". Leave that out if the table is the text\'s.'
+            )
+        # An embedding has no bias.
+        with_bias = {n: self._free.pop(n) for n in list(self._free) if self._has_bias(n)}
         self.embedding = self._find("embedding", fits_tokens)
+        self._free |= with_bias
         self.output = self._find("output", fits_tokens)
         if not self.embedding:
             raise ModelError(
@@ -191,6 +208,11 @@ class _Ends:
         if matrix.shape[1:] != (columns,):
             raise ModelError(f"tensor '{name}' has shape {list(matrix.shape)}, not [n, {columns}].")
         return matrix
+
+    def _has_bias(self, name: str) -> bool:
+        return (
+            name.endswith("weight") and f"{name.removesuffix('weight')}bias" in self._tensors.left
+        )
 
     def _bias(self, weight: str, size: int) -> Floats:
         return self._tensors.bias(f"{weight.removesuffix('weight')}bias", size)

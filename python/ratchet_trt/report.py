@@ -28,7 +28,7 @@ WARNING_CODES = (
     *("not_chest", "wrong_view", "unprocessed", "low_contrast", "inverted", "rotated"),
     *("lungs_not_found", "views_ignored", "frontal_ignored", "cut_off", "repetition"),
     *("cites_prior", "unnamed_abnormality", "prefix_unjudged", "wording_unjudged"),
-    *("nothing_ruled_out", "contradicted", "unsupported_claim"),
+    *("nothing_ruled_out", "contradicted", "unsupported_claim", "unreported_finding"),
 )
 """All that the engine can raise."""
 

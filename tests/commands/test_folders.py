@@ -64,7 +64,7 @@ def test_each_view_of_a_study_gets_its_report(generate, add, journal, tiny, tmp_
     expected = tiny.generate([frontal, lateral], **SHORT)
     _, err = generate("-o", "out")
     for name in ("1/pa", "3/side"):
-        assert (tmp_path / f"out/{name}.txt").read_bytes().decode() == expected.text + "\n"
+        assert (tmp_path / f"out/{name}.txt").read_bytes().decode() == expected.to_text() + "\n"
         assert journal()[name]["views"] == ["in/1/pa", "in/3/side"]
         assert journal()[name]["logprobs"] == expected.logprobs
     assert "3 files in 2 studies" in err

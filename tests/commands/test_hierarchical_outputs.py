@@ -116,7 +116,7 @@ def test_the_page(visit, pointed):
     patch_map = np.zeros((1, 4, 4), np.float32)
     patch_map[0, 1, 2] = 1
     page = visit(dataclasses.replace(pointed, patch_map=patch_map).to_html())
-    expect(page.locator(".abnormality .confidence")).to_have_text(f"{pointed.abnormality:.0%}")
+    expect(page.locator(".abnormality .probability")).to_have_text(f"{pointed.abnormality:.0%}")
     assert page.locator(".tags bdi").all_text_contents() == [name for name, _ in pointed.tags]
     reported = page.locator(".tags .reported").all_text_contents()
     assert reported == [f"{MARKUP} 88%, reported", "tag c 82%, reported"]
@@ -125,7 +125,7 @@ def test_the_page(visit, pointed):
     view, shown = pointed.views[0], on_screen(page)
     assert_inside(extent(shown > 5), view.crop, slack=2)
     assert peak(shown) == pytest.approx(centre(MARKER), abs=15)
-    page.get_by_label("Attention").uncheck()
+    page.get_by_label("Overlay").uncheck()
     assert extent(on_screen(page) < -30) == pytest.approx(pointed.lung_box, abs=4)
     page.get_by_label("Lung box").uncheck()
     assert abs(on_screen(page)).max() < 5

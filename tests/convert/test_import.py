@@ -86,6 +86,36 @@ def test_a_tensor_with_no_place_is_refused_until_it_is_named(tmp_path):
     users.assert_writes_as_pytorch(model, network, words, IMAGE)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"cnn.features": "features", "cnn.classifier": None, "lm_head": "classifier"},
+        {"tok_emb": "words", "lm_head": "to_tokens"},
+        {"to_memory": "cnn.classifier", "cnn.classifier": None},
+    ],
+    ids=str,
+)
+def test_misleading_names_do_not_mislead(names, tmp_path):
+    network, words = users.save_captioner(tmp_path)
+    state = {}
+    for name, tensor in network.state_dict().items():
+        old = next((old for old in names if name.startswith(old)), "")
+        if names.get(old, "") is not None:
+            state[names.get(old, "") + name.removeprefix(old)] = tensor
+    torch.save(state, tmp_path / "best.pt")
+    users.assert_writes_as_pytorch(
+        converted(tmp_path, config=network.config), network, words, IMAGE
+    )
+
+
+@pytest.mark.parametrize("name", ["img_pos", "pos"])
+def test_a_table_of_the_images_positions_is_not_taken_for_the_texts(name, tmp_path):
+    network, _ = users.save_captioner(tmp_path, positions="computed")
+    torch.save(network.state_dict() | {name: torch.rand(1, 16, 24)}, tmp_path / "best.pt")
+    with pytest.raises(ModelError, match=name):
+        converted(tmp_path, config=network.config)
+
+
 def test_tensors_that_only_a_name_could_tell_apart_are_asked_for(tmp_path):
     network, words = users.save_captioner(tmp_path, bias=False)
     state = {
@@ -219,6 +249,7 @@ def test_a_classifier_is_a_model_of_observations_alone(classifier):
     ("text", "names"),
     [
         ("Mass,Lung Opacity, Nodule ,Edema", ["mass", "lung_opacity", "nodule", "edema"]),
+        ("No Finding,Mass,Nodule,Edema", ["mass", "nodule", "edema"]),
         ("Mass,,Nodule,", ["mass", "nodule"]),
         ("['Mass', '', 'Nodule', 'Edema']", ["mass", "nodule", "edema"]),
         ("\ufeffMass\r\nHernia\r\n\r\nNodule\r\nEdema\r\n", ["mass", "hernia", "nodule", "edema"]),

@@ -213,7 +213,7 @@ def test_without_splits_each_patient_gets_one_and_keeps_it():
         ("[" * 100_000, "line 1: not valid JSON"),
         ("<eCitation>", "not valid XML .*line 1"),
         ("<html/>", "not a report from Open-i"),
-        (b"PK\x03\x04", "save the sheet as CSV"),
+        (b"PK\x03\x04", "save it as CSV"),
         (table().encode("cp1252"), "is not text in UTF-8 or UTF-16. Save it as UTF-8"),
         ("image,report\n['a.png'],A", "line 2: a list is damaged"),
         (bytes(range(256)) * 9 + b"\x81", "is not text"),

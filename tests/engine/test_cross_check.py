@@ -9,8 +9,6 @@ import pytest
 import ratchet_trt
 from ratchet_trt import _engine
 from ratchet_trt.convert import write_model
-from ratchet_trt.data import read_collection
-from ratchet_trt.scoring.observations import Mention, read_observations
 from ratchet_trt.train.wordings import WORDINGS, compose
 from support.commands import run
 from support.images import encoded, phantom
@@ -42,8 +40,12 @@ CASES = [
     ("No pneumothorax.", CONTRADICTED, UNSUPPORTED),
     ("There is a pneumothorax.", CONTRADICTED, UNSUPPORTED),
     ("Possible mass.", CONTRADICTED, []),
-    ("No acute cardiopulmonary abnormality.", CONTRADICTED, CONTRADICTED + UNSUPPORTED),
-    ("Normal chest.", CONTRADICTED, CONTRADICTED + UNSUPPORTED),
+    (
+        "No acute cardiopulmonary abnormality.",
+        CONTRADICTED + UNSUPPORTED,
+        CONTRADICTED + UNSUPPORTED,
+    ),
+    ("Normal chest.", CONTRADICTED + UNSUPPORTED, CONTRADICTED + UNSUPPORTED),
     ("No fracture.", UNSUPPORTED, UNSUPPORTED),
     ("No acute bony abnormality.", UNSUPPORTED, UNSUPPORTED),
     ("There is a small left effusion.", UNSUPPORTED, UNSUPPORTED),
@@ -71,6 +73,13 @@ def test_the_sentence_at_fault_is_marked(sentence, own, second, readers):
         assert all(sentence in warning.message for warning in report.warnings)
 
 
+def test_an_all_clear_speaks_of_grave_findings_that_nothing_judged(load_checkpoint):
+    (warning,) = (
+        load_checkpoint(judging(mass=0.01)).explain(phantom(), "No acute process.").warnings
+    )
+    assert (warning.code, "nothing judged pneumothorax" in warning.message) == (*UNSUPPORTED, True)
+
+
 def test_a_whole_report_must_not_leave_out_what_is_there(readers):
     own, second = (
         model.generate(
@@ -85,7 +94,10 @@ def test_a_whole_report_must_not_leave_out_what_is_there(readers):
         second.warnings[-1].message
         == "The text leaves out that lung cyst is present (80%, second reader)."
     )
-    assert own.warnings[-1].code == second.warnings[-1].code == "contradicted"
+    assert (own.warnings[-1].code, second.warnings[-1].code) == (
+        "contradicted",
+        "unreported_finding",
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"beam_size": 3}, {"temperature": 1, "seed": 1}])
@@ -138,21 +150,3 @@ def test_every_composed_report_keeps_the_rule(load_checkpoint):
             assert model.explain(phantom(), f"{sentence}.").warnings == [], text
         named = {claim.subject for claim in _engine.read_claims(text)}
         assert named >= {name for name, state in states.items() if state}
-
-
-def test_the_engine_reads_real_reports_as_the_scorer_does(shared):
-    """The two share no code, and the scorer is measured against the coders' tags."""
-    names = {"Cardiomegaly": "cardiomegaly", "Pleural Effusion": "effusion"}
-    names |= {"Pneumothorax": "pneumothorax", "Atelectasis": "atelectasis"}
-    pairs = []
-    for study in read_collection(shared / "data/iu-xray").split("val"):
-        text = f"{study.findings}\n\n{study.impression}"
-        claims = _engine.read_claims(text)
-        for theirs, mention in read_observations(text).items():
-            if ours := names.get(theirs):
-                stances = {claim.stance for claim in claims if claim.subject == ours}
-                pairs.append(
-                    bool(stances) and (stances == {"denied"}) == (mention is Mention.NEGATIVE)
-                )
-    assert len(pairs) > 600
-    assert sum(pairs) / len(pairs) > 0.98

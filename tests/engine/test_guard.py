@@ -193,5 +193,5 @@ def test_the_recipe_repeats_itself_and_fits_the_engine(shared, tmp_path):
 
 
 def test_the_guard_is_a_model_file_that_writes_no_report():
-    with pytest.raises(ModelError, match=r"guard\.ratchet: is a classifier"):
+    with pytest.raises(ModelError, match=r"guard\.ratchet: neither writes nor judges"):
         load(GUARD, backend="cpu")

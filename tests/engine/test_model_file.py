@@ -57,9 +57,9 @@ def test_any_flipped_bit_is_noticed(tiny_file, scratch, data):
 
 
 def test_a_newer_version_is_named_before_any_other_fault(tiny_file, scratch):
-    newer = tiny_file.read_bytes().replace(b'"format_version":"1"', b'"format_version":"2"')
+    newer = tiny_file.read_bytes().replace(b'"format_version":"1"', b'"format_version":"3"')
     scratch.write_bytes(newer)
-    with pytest.raises(ModelError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(ModelError, match=r"format version 3.*Upgrade"):
         load(scratch)
 
 

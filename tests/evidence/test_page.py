@@ -51,10 +51,9 @@ def test_the_page_shows_the_report(visit, report):
         "Impression",
         "Dark patch or light.",
     ]
-    expect(page.get_by_text(DRAFT_NOTICE)).to_be_visible()
-    assert "%" not in page.inner_text(
-        "article"
-    )  # a wording's confidence would pass for a finding's
+    expect(page.get_by_text(DRAFT_NOTICE, exact=True)).to_be_visible()
+    # A wording's confidence would pass for a finding's probability.
+    assert "%" not in page.inner_text("article")
     assert warmth(film(page)).max() > 50
     page.get_by_label("Overlay").uncheck()
     assert warmth(film(page)).max() < 5
@@ -132,7 +131,7 @@ def test_several_views(visit, load_checkpoint):
     assert_lit(page, (200, 100, 300, 200), size=(500, 700), view=1)
     assert warmth(film(page, 0))[5:-5, 5:-5].max() < 5
     assert page.locator("figcaption").all_text_contents() == ["View 1, not read", "View 2"]
-    expect(page.get_by_text(report.warnings[0].message)).to_be_visible()
+    expect(page.get_by_text(report.warnings[0].message).first).to_be_visible()
 
 
 def test_words_and_names_stay_text(visit, load_checkpoint):

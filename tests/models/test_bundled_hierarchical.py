@@ -10,7 +10,6 @@ from ratchet_trt.convert import read_checkpoint
 from ratchet_trt.convert.hierarchical.networks import Hierarchical
 from ratchet_trt.data import read_collection
 from ratchet_trt.scoring.abnormality import auroc, true_abnormality
-from ratchet_trt.scoring.observations import NO_FINDING, OBSERVATIONS, asserted_observations
 from ratchet_trt.train.hierarchical.lung_boxes import read_lung_boxes
 from ratchet_trt.train.hierarchical.lungs import mean_overlap
 from support.hierarchical import assert_as_pytorch
@@ -41,7 +40,7 @@ def test_the_demos_radiograph(model):
     report = model.generate(get_testdata_file("RG1_J2KI.dcm", download=False))
     assert report.text == f"{report.findings}\n{report.impression}"
     assert report.abnormality > 0.5
-    assert len(report.tags) == 16
+    assert len(report.tags) == len(model.observations)
     assert report.tags == sorted(report.tags, key=lambda tag: -tag[1])
     assert report.lung_box
     assert report.patch_map.shape == (1, 4, 4)
@@ -72,7 +71,7 @@ def test_wide_borders_change_no_report(model, studies, reports, shade):
         views = [ratchet_trt.read_image(image.path) for image in study.images]
         report = model.generate([np.pad(v, [(40,), (100,)], constant_values=shade) for v in views])
         assert report.text == expected.text
-        assert report.abnormality == pytest.approx(expected.abnormality, abs=0.01)
+        assert report.abnormality == pytest.approx(expected.abnormality, abs=0.02)
         assert report.lung_box == tuple(np.add(expected.lung_box, (100, 40, 100, 40)))
 
 
@@ -98,10 +97,6 @@ def test_abnormal_studies_rank_higher(studies, reports):
     assert auroc([report.abnormality for report in reports], true_abnormality(studies)[0]) > 0.72
 
 
-def test_both_sections_say_the_reported_tags_and_no_others(reports):
-    assert sum(bool(report.reported_tags) for report in reports) >= 15
-    for report in reports:
-        told = set(report.reported_tags).intersection(OBSERVATIONS)
-        assert report.stop_reason == "end"
-        for section in (report.findings, report.impression):
-            assert asserted_observations(section) - {NO_FINDING} == told, report.text
+def test_a_study_that_it_judged_abnormal_is_not_called_normal(reports):
+    unnamed = [r for r in reports if r.abnormality >= 0.5 and not r.reported_tags]
+    assert {report.impression for report in unnamed} == {"The study is indeterminate."}

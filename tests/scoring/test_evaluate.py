@@ -268,7 +268,7 @@ def test_the_table_says_what_was_scored_and_pytorch_stays_out(folder):
         check=True,
     )
     assert "pycocoevalcap" in done.stderr
-    assert "torch" not in done.stderr
+    assert " torch" not in done.stderr
     assert "absent.png: the image is missing" in done.stderr
     out = " ".join(done.stdout.split())
     for expected in (

@@ -130,7 +130,7 @@ def test_what_finds_no_partner_is_counted_and_named(tmp_path):
         image = dicom(phantom(), AccessionNumber=number, PatientID=patient)
         (tmp_path / name).write_bytes(dicom_bytes(image))
     (tmp_path / "notes.txt").write_text("not an image")
-    reports = [[number, "No effusion."] for number in ("007", "8", "9", "x1", "11")]
+    reports = [[number, "No effusion."] for number in ("7", "8", "9", "x1", "11", "010")]
     table = site.write_table(tmp_path / "ris.csv", ["Accession", "Report"], reports)
     collection = read_collection(table, tmp_path)
     assert [[i.path.name for i in s.images] for s in collection.studies] == [["a", "b"], ["h"]]
@@ -138,13 +138,31 @@ def test_what_finds_no_partner_is_counted_and_named(tmp_path):
         "8": "it may be any of 008, 08, if it has lost leading zeros",
         "9": "its images are of several patients",
         "11": "no image has this accession number",
+        "010": "no image has this accession number",
     }
     assert {path.name for path in collection.unmatched_images} == {*"cdefgi", "notes.txt"}
-    assert "rows with no image: 3; files with no row: 7" in collection.summary()
+    assert "rows with no image: 4; files with no row: 7" in collection.summary()
+
+
+def test_a_row_never_gets_the_images_of_another(tmp_path):
+    images = [("0", "A", "DX"), ("5", "B", "DX"), ("6", "C", "CT"), ("7", "0012", "CR")]
+    for number, patient, modality in images:
+        image = dicom(phantom(), AccessionNumber=number, PatientID=patient, Modality=modality)
+        (tmp_path / number).write_bytes(dicom_bytes(image))
+    rows = [["", "A", 1], [5, "Y", 1], [6, "C", 1], [7, 12, 1]]
+    collection = read_collection(site.write_table(tmp_path / "t.csv", ["Acc", "MRN", "Mass"], rows))
+    assert [study.id for study in collection.studies] == ["7"]
+    assert list(collection.unmatched_rows.values()) == [
+        "it has no accession number",
+        "its images have another patient ID",
+        "its images are no radiographs, but CT",
+    ]
 
 
 def test_reports_are_a_truth_too(home, known, tmp_path):
-    texts = [("No pleural effusion.", "Small left effusion.")[int(t)] for t in known[1][:60, 0]]
+    texts = [
+        ("No pleural\neffusion.", "IMPRESSION: Small effusion.")[int(t)] for t in known[1][:60, 0]
+    ]
     table = site.write_table(
         tmp_path / "ris.csv", ["Acc #", "Report text"], list(zip(range(1, 61), texts, strict=True))
     )

@@ -10,11 +10,13 @@ from pydicom.data import get_charset_files
 
 import ratchet_trt
 from ratchet_trt.convert import write_model
+from ratchet_trt.convert.findings import Finding
 from ratchet_trt.services.dicom_output import Author, write_dicom
 from support import markers
 from support.commands import run_in
 from support.dicom_tools import assert_valid, cautions, radiograph, referenced, saved, texts
 from support.images import encoded, no_chest, phantom
+from support.models import scripted
 
 AUTHOR = Author("pointer", "crc32c:00000000", "")
 CHARACTER_SETS = "Fren Russ H31 H32 I2 X1 X2"  # pydicom's samples, from Latin-1 to GB 18030
@@ -88,6 +90,24 @@ def test_a_study_gets_one_report_and_a_heat_map_of_the_view_that_was_read(tmp_pa
     assert "2 reported" in generate("in", "-o", "in", "--no-strict")
     assert files[1].exists()
     assert files[0].read_bytes() == files[2].read_bytes()
+
+
+def test_observations_reach_the_report_and_the_heat_map(tmp_path, load_checkpoint):
+    findings = Finding("edema", shift=-30, absent=0.1), Finding("mass")
+    checkpoint = scripted(["A", " mass"], observations=findings)
+    checkpoint.weights["head.evidence.weight"][1, 0] = 20
+    views = saved(tmp_path / "in", image := radiograph(1, 0, phantom(0, 600, 600)))
+    report = load_checkpoint(checkpoint).generate(views)
+    document, heat_map = written(tmp_path, report, views)
+    left, top, right, bottom = report.observations[1].box
+    place = f"Columns {left} to {right} and rows {top} to {bottom} of the upright picture."
+    assert texts(document, "Comment") == [
+        (f"Mass: present (over 99%). {place}", image.SOPInstanceUID),
+        ("Edema: absent (under 1%).", image.SOPInstanceUID),
+    ]
+    warmth = markers.warmth(Image.fromarray(heat_map.pixel_array))
+    assert warmth[top, left:right].min() > 200
+    assert (warmth > 200).sum() < 5 * (right - left + bottom - top)  # one box, and no other
 
 
 def test_an_input_with_no_study_gets_its_text_and_an_error(tmp_path, generate):

@@ -58,6 +58,13 @@ const char* verdict(Stance stance, const Judgement& judgement) {
                                                                                     : kContradicted;
 }
 
+// "Cardiomegaly without acute disease" does not deny the cardiomegaly.
+bool is_excepted(const std::string& subject, const Claim& claim, std::span<const Claim> sentence) {
+  return subject != claim.subject && std::ranges::any_of(sentence, [&](const Claim& other) {
+           return other.subject == subject && other.stance != Stance::kDenied;
+         });
+}
+
 class Checker {
  public:
   explicit Checker(const Assessment& assessment) {
@@ -68,11 +75,16 @@ class Checker {
   void check_sentence(int index, const std::string& text, std::vector<Warning>& warnings) {
     Reasons contradicted;
     Reasons unsupported;
-    for (const Claim& claim : read_claims(text, subjects_)) {
+    const std::vector<Claim> claims = read_claims(text, subjects_);
+    for (const Claim& claim : claims) {
+      if (claim.subject == kAnyAbnormality && text.find("findings assessed") == std::string::npos) {
+        add_unjudged(unsupported);
+      }
       const std::vector<Judgement> judges = judges_of(claim);
       if (judges.empty()) unsupported.add("nothing judged " + spoken(claim.subject));
       for (const Judgement& judge : judges) {
         named_.insert(judge.subject);
+        if (!judge.is_own && is_excepted(judge.subject, claim, claims)) continue;
         if (const char* code = verdict(claim.stance, judge)) {
           (code == kContradicted ? contradicted : unsupported).add(describe(judge));
         }
@@ -95,21 +107,34 @@ class Checker {
 
   // Call it after every sentence.
   void check_omissions(std::vector<Warning>& warnings) const {
-    Reasons omitted;
-    for (const Judgement& each : judgements_) {
-      const State least = each.is_own ? State::kUncertain : State::kPresent;
-      if (each.observation->state >= least && !named_.contains(each.subject)) {
-        omitted.add(describe(each));
+    for (const bool is_own : {true, false}) {
+      Reasons omitted;
+      const State least = is_own ? State::kUncertain : State::kPresent;
+      for (const Judgement& each : judgements_) {
+        if (each.is_own == is_own && each.observation->state >= least &&
+            !named_.contains(each.subject)) {
+          omitted.add(describe(each));
+        }
       }
+      if (omitted.empty()) continue;
+      warnings.push_back({is_own ? kContradicted : "unreported_finding",
+                          concat("The text leaves out that ", omitted.text(), ".")});
     }
-    if (omitted.empty()) return;
-    warnings.push_back({kContradicted, concat("The text leaves out that ", omitted.text(), ".")});
   }
 
  private:
   void add(const Observation& seen, bool is_own) {
     subjects_.push_back(subject_of_finding(seen.name));
     judgements_.push_back({&seen, subjects_.back().name, is_own});
+  }
+
+  // An all-clear speaks of these too.
+  void add_unjudged(Reasons& reasons) const {
+    for (const char* grave : {"pneumothorax", "effusion", "consolidation", "edema", "mass"}) {
+      if (std::ranges::count(judgements_, grave, &Judgement::subject) == 0) {
+        reasons.add(concat("nothing judged ", grave));
+      }
+    }
   }
 
   std::vector<Judgement> judges_of(const Claim& claim) const {

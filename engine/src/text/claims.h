@@ -1,18 +1,16 @@
 // Reads what an English report asserts, doubts and denies, by word lists.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "text/negation.h"
 #include "text/subjects.h"
 
 namespace ratchet {
-
-enum class Stance : uint8_t { kDenied, kDoubted, kAsserted };
 
 struct Claim {
   std::string subject;

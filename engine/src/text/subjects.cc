@@ -14,7 +14,7 @@ std::span<const Subject> known_subjects() {
       {"effusion", {"effusion*|pleural effusion*|pleural fluid|hydrothorax|hemothorax"}},
       {"mass", {"mass|masses|tumor*|tumour*|neoplas*|carcinoma|malignancy|cancer"}},
       {"nodule", {"nodule|nodules"}},
-      {"pneumothorax", {"pneumothora*|hydropneumothora*|hemopneumothora*"}},
+      {"pneumothorax", {"pneumothora*|hydropneumothora*|hemopneumothora*|ptx"}},
       {"opacity", {"opacit*|opacifi*|lung opacit*"}},
       {"low_lung_volumes", {"low lung volume*|low volume*|hypoinflat*|hypoventilat*"}},
       {"hyperexpansion", {"hyperexpan*|hyperinflat*|overinflat*"}},

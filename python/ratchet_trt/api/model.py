@@ -175,7 +175,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Callable[[str], Model], tuple[str]]:
         """Pickles by reference: unpickling loads the same file with the same options."""
-        return self._load_again, (self.checksum,)
+        return self._load_again, (self._native.checksum,)
 
     def __repr__(self) -> str:
         return f"<Model {self.card.get('name')!r} on {self.backend}, {self.precision}>"

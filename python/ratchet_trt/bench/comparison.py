@@ -58,7 +58,10 @@ def compare_on_cpu(
     tokens = options["max_tokens"]
     inputs = {peer: peer.prepare(model, study) for peer in peers}
     with load(path, backend="cpu", precision="fp32", threads=model.threads) as unrounded:
-        expected = unrounded.generate(study, **exactly(tokens)).token_ids
+        report = unrounded.generate(study, **exactly(tokens))
+    expected = report.token_ids
+    for peer in peers:
+        peer.may_rule_out = all(warning.code != "nothing_ruled_out" for warning in report.warnings)
     same_tokens = {peer: peer.generate(inputs[peer], tokens) == expected for peer in peers}
     for peer in peers:
         if peer.precision == "fp32" and not same_tokens[peer]:

@@ -29,6 +29,7 @@ class CpuPeer(ABC):
     precision: str
     encoder_precision = "fp32"
     has_encoder = True  # if not, `encode` only prepares the decoder and its time means nothing
+    may_rule_out = True  # no peer has a guard, so it is told
 
     def prepare(self, model: Model, study: list[Pixels]) -> Pixels:
         """The input of `encode`. No peer is charged for making it."""

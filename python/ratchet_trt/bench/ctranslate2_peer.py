@@ -33,7 +33,9 @@ class CTranslate2Peer(CpuPeer):
     def encode(self, preprocessed: Pixels) -> None:
         network = Ratchet.from_checkpoint(read_ratchet(self._model_file))
         with torch.inference_mode():
-            memory = network.encode(torch.from_numpy(as_batch(preprocessed)))[0].numpy()
+            memory = network.encode(torch.from_numpy(as_batch(preprocessed)), self.may_rule_out)[
+                0
+            ].numpy()
         self._cells = _words(len(memory))
         with tempfile.TemporaryDirectory() as folder:
             _translator_spec(StoredModel.read(self._model_file), memory).save(folder)

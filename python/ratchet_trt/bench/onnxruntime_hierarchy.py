@@ -11,7 +11,7 @@ import onnx
 
 from .. import _engine
 from ..api.model import Model
-from ..convert.findings import STATES, Finding, findings_in
+from ..convert.findings import STATES, findings_in
 from ..convert.hierarchical import framing
 from ..convert.hierarchical.architecture import (
     ANCHOR_VALUES,
@@ -50,7 +50,7 @@ class HierarchicalPeer(CpuPeer):
 
     def encode(self, preprocessed: Pixels) -> None:
         self.reader.find_lungs(self._squares)  # again, since only the resizing is free
-        for source, cache in self.reader.read(preprocessed).items():
+        for source, cache in self.reader.read(preprocessed, self.may_rule_out).items():
             self._decoders.findings.attend_to(source, cache)
 
     def decode(self, tokens: int) -> list[int]:
@@ -82,7 +82,7 @@ class StudyReader:
         weights = np.maximum(np.tanh(found[..., 0] / 2), 0)  # as sigmoid - 0.5, but for a factor
         return [w @ b / w.sum() if w.any() else None for w, b in zip(weights, boxes, strict=True)]
 
-    def read(self, crops: Floats) -> dict[str, Floats]:
+    def read(self, crops: Floats, may_rule_out: bool = True) -> dict[str, Floats]:
         """The keys and values of each thing that the findings attend to."""
         arch, size = self.arch, self.arch.patch_size
         patches = [c[y : y + size, x : x + size] for c in crops for y, x in arch.patch_corners()]
@@ -94,7 +94,8 @@ class StudyReader:
         self.tag_ids = np.full(arch.top_tags, len(arch.tags))
         if self._findings:
             (logits,) = self._tagger.run(None, features)
-            told = [*map(Finding.state, self._findings, logits), self.abnormality >= 0.5]
+            told = [f.state(x, may_rule_out) for f, x in zip(self._findings, logits, strict=True)]
+            told.append(self.abnormality >= 0.5)
             self.tag_ids = len(STATES) * np.arange(len(told)) + told
         elif self.abnormality >= arch.abnormality_threshold:
             (logits,) = self._tagger.run(None, features)

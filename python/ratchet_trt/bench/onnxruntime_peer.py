@@ -11,10 +11,10 @@ from onnx import helper, numpy_helper
 
 from .. import _engine
 from ..convert.stored_model import StoredModel
-from ..convert.tensorrt.graphs import encoder_graph
 from ..convert.tensorrt.onnx_builder import GraphBuilder
 from ..images.arrays import Pixels
-from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, as_batch, decode_greedily, joined, quantized
+from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, decode_greedily, joined, quantized
+from .graph_encoder import GraphEncoder
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library starts
 import onnxruntime
@@ -28,13 +28,15 @@ _LARGEST_WEIGHT = 63
 class OnnxRuntimePeer(CpuPeer):
     def __init__(self, model: StoredModel, precision: str, threads: int) -> None:
         self.name, self.precision, self._model = f"{RUNTIME}, {precision}", precision, model
-        encoder = encoder_graph(model, "fp32", views=model.views)
-        self._encoder = open_session(_with_batch_norms(encoder), threads)
+        self._encoder = GraphEncoder(model)
+        self._session = open_session(_with_batch_norms(self._encoder.graph), threads)
         self._step = BoundStep(StepGraph(model, precision, stack=0), threads)
 
     def encode(self, preprocessed: Pixels) -> None:
-        (cache,) = self._encoder.run(None, {"images": as_batch(preprocessed)})
-        self._step.attend_to("cross", cache[0])
+        def run(images: Pixels) -> Floats:
+            return np.asarray(self._session.run(None, {"images": images})[0])
+
+        self._step.attend_to("cross", self._encoder.cache(run, preprocessed, self.may_rule_out))
 
     def decode(self, tokens: int) -> list[int]:
         return decode_greedily(self._model, tokens, self._step)

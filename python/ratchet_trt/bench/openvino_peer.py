@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..convert.stored_model import StoredModel
-from ..convert.tensorrt.graphs import encoder_graph
 from ..images.arrays import Pixels
-from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, as_batch, decode_greedily, joined, quantized
+from .cpu_peer import QUERY_KEY_VALUE, CpuPeer, Floats, decode_greedily, joined, quantized
+from .graph_encoder import GraphEncoder
 
 # Importing OpenVINO's converter sends telemetry. This keeps it out, and the rest works without it.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
@@ -28,6 +28,7 @@ class OpenVinoPeer(CpuPeer):
         self.name = f"OpenVINO {openvino.__version__.split('-')[0]}, {precision}"
         self.precision, self.encoder_precision, self._model = precision, encoder_precision, model
         self._core, self._cache_names = openvino.Core(), model.key_value_names(0)
+        self._graph_encoder = GraphEncoder(model)
         self._settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads,
@@ -43,13 +44,15 @@ class OpenVinoPeer(CpuPeer):
 
     @functools.cached_property
     def _encoder(self) -> Any:
-        graph = encoder_graph(self._model, "fp32", views=self._model.views)
-        network = self._core.read_model(graph.SerializeToString())
+        network = self._core.read_model(self._graph_encoder.graph.SerializeToString())
         return self._compiled(_in_int8(network) if self.encoder_precision == "int8" else network)
 
     def encode(self, preprocessed: Pixels) -> None:
-        cache = self._encoder.infer(as_batch(preprocessed), share_outputs=True)[0]
-        for name, keys_or_values in zip(self._cache_names, cache[0], strict=True):
+        def run(images: Pixels) -> Floats:
+            return np.asarray(self._encoder.infer(images, share_outputs=True)[0])
+
+        cache = self._graph_encoder.cache(run, preprocessed, self.may_rule_out)
+        for name, keys_or_values in zip(self._cache_names, cache, strict=True):
             self._decoder.get_tensor(name).data[0] = keys_or_values
 
     def decode(self, tokens: int) -> list[int]:

@@ -38,6 +38,9 @@ def peers_left_out(backend: str) -> dict[str, str]:
 
 def gpu_peers(model: Model, path: Path, device: int) -> Iterator[Peer]:
     """For a RATCHET, loaded one at a time."""
+    if model.observations:
+        _log.warning("The GPU's peers are left out, because none of them has a head.")
+        return
     if _is_installed("PyTorch", _INSTALL, "torch"):
         import torch
 
@@ -48,8 +51,7 @@ def gpu_peers(model: Model, path: Path, device: int) -> Iterator[Peer]:
             yield GraphPeer(path, f"cuda:{device}", model.precision)
         else:
             _log.warning("PyTorch is left out, because this build of it cannot use the GPU.")
-    has_graphs = model.backend == "tensorrt" and not model.observations
-    if has_graphs and _is_installed("PyCUDA", "pip install pycuda", "pycuda"):
+    if model.backend == "tensorrt" and _is_installed("PyCUDA", "pip install pycuda", "pycuda"):
         from .pycuda_peer import PyCudaPeer
 
         yield PyCudaPeer(path, Device.find(device), model.precision)
@@ -74,21 +76,6 @@ def cpu_peers(path: Path, threads: int, views: int | None = None) -> Iterator[Cp
 
         torch.set_num_threads(threads)
         yield EagerPeer(path, "cpu", "fp32")
-    if stored.config.observes:
-        _log.warning(
-            "ONNX Runtime and OpenVINO are left out, since their graphs here have no head."
-        )
-    else:
-        yield from _graph_peers(stored, threads)
-    if stored.config.decoder.negative_slope:
-        _log.warning("CTranslate2 is left out, because it lacks this model's leaky ReLU.")
-    elif _is_installed("CTranslate2", _INSTALL, "ctranslate2", "torch"):
-        from .ctranslate2_peer import CTranslate2Peer
-
-        yield from (CTranslate2Peer(path, precision, threads) for precision in _PRECISIONS)
-
-
-def _graph_peers(stored: StoredModel, threads: int) -> Iterator[CpuPeer]:
     if _is_installed("ONNX Runtime", _INSTALL, "onnxruntime", "onnx"):
         from .onnxruntime_peer import OnnxRuntimePeer
 
@@ -99,6 +86,12 @@ def _graph_peers(stored: StoredModel, threads: int) -> Iterator[CpuPeer]:
         yield OpenVinoPeer(stored, "fp32", threads, "fp32")
         calibrates = _is_installed("OpenVINO's int8 encoder", _INSTALL, "nncf")
         yield OpenVinoPeer(stored, "int8", threads, "int8" if calibrates else "fp32")
+    if stored.config.decoder.negative_slope:
+        _log.warning("CTranslate2 is left out, because it lacks this model's leaky ReLU.")
+    elif _is_installed("CTranslate2", _INSTALL, "ctranslate2", "torch"):
+        from .ctranslate2_peer import CTranslate2Peer
+
+        yield from (CTranslate2Peer(path, precision, threads) for precision in _PRECISIONS)
 
 
 def _is_installed(peer: str, command: str, *modules: str) -> bool:

@@ -32,7 +32,9 @@ class EagerPeer(CpuPeer):
     @torch.inference_mode()
     def encode(self, preprocessed: Pixels) -> None:
         image = torch.from_numpy(as_batch(preprocessed)).to(self._device, self._dtype)
-        self._empty_cache = self._network.decoder.start(self._network.encode(image))
+        self._empty_cache = self._network.decoder.start(
+            self._network.encode(image, self.may_rule_out)
+        )
 
     @torch.inference_mode()
     def decode(self, tokens: int) -> list[int]:

@@ -120,6 +120,7 @@ def evaluate(
                 "studies": len(records) - len(failed),
                 "failed": failed,
                 "not_scored": not_scored,
+                "left_out": collection.left_out,
                 "missing_images": list(map(str, collection.missing_images)),
                 "unmatched_rows": dict(collection.unmatched_rows),
                 "unmatched_images": {str(p): why for p, why in collection.unmatched_images.items()},
@@ -221,6 +222,7 @@ def _write_page(
     unscored = {
         "Rows with no image": run["unmatched_rows"],
         "Files with no row": run["unmatched_images"],
+        "Rows left out": dict.fromkeys(run["left_out"], "it has no report or label, or no image"),
         "Missing images": dict.fromkeys(run["missing_images"], "there is no such file"),
         "Studies that failed": run["failed"],
     }
@@ -238,6 +240,7 @@ def _facts(run: Record) -> list[tuple[str, str]]:
         "studies scored": run["studies"],
         "failed": len(run["failed"]),
         f"with no true {run['sections']}": len(run["not_scored"]),
+        "rows left out": len(run["left_out"]),
         "rows with no image": len(run["unmatched_rows"]),
         "files with no row": len(run["unmatched_images"]),
     }

@@ -36,6 +36,8 @@ def read_studies(data: Path, images: Path | None, model: Model) -> Collection:
     complain(collection.summary())
     for path in collection.missing_images:
         complain(f"warning: {path}: the image is missing.")
+    for name in collection.left_out if collection.is_a_sites_table else ():
+        complain(f"warning: row {name}: it has no report or label, or no image.")
     for name, reason in collection.unmatched_rows.items():
         complain(f"warning: row {name}: {reason}.")
     for path, reason in collection.unmatched_images.items():

@@ -18,6 +18,7 @@ AddRow = Callable[[Sequence[Path], Mapping[str, Any]], None]  # a study's views,
 
 _FIRST_COLUMNS = ("accession", "patient_id", "input", "urgency", "gravest")
 _PRESENT, _NOT_JUDGED = 200, 100  # a mere doubt has its percentage
+_NEED_A_LOOK = ("nothing_ruled_out", "unnamed_abnormality", "contradicted", "unreported_finding")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 # Where semicolons divide the columns, a spreadsheet starts a cell after each, quoted or not.
 _FORMULA_WITHIN = re.compile(r"(?<=[;\t])(?=[\s\"]*[=+\-@])")
@@ -57,7 +58,7 @@ def _row(views: Sequence[Path], record: Mapping[str, Any]) -> dict[str, Any]:
     header = next(filter(None, map(read_dicom_header, views)), None)
     observations, warnings = record.get("observations", ()), record.get("warnings", ())
     urgency, gravest = max(map(_urgency, observations), default=(0, ""))
-    if not observations or any(warning["code"] == "nothing_ruled_out" for warning in warnings):
+    if not observations or any(warning["code"] in _NEED_A_LOOK for warning in warnings):
         urgency = max(urgency, _NOT_JUDGED)
     return {
         **({"accession": header.accession, "patient_id": header.patient} if header else {}),

@@ -40,7 +40,7 @@ def read_collection(
     first_seen: dict[str, tuple[Split, str]] = {}
     unmatched: dict[str, str] = {}
     for record in records:
-        headers = dicom.take(record.accession or "") if dicom else []
+        headers = dicom.take(record.accession or "", record.patient) if dicom else []
         if isinstance(headers, str):
             unmatched[record.id] = headers
             continue
@@ -105,7 +105,7 @@ def _join(records: Iterable[Record]) -> list[Record]:
         study = studies.setdefault(record.id, record)
         study.images.update(record.images)
         study.marks.update(record.marks)
-        study.traits = {name: text or record.traits[name] for name, text in study.traits.items()}
+        study.traits = record.traits | study.traits
         for name, label in record.labels.items():
             if study.labels.setdefault(name, label) != label:
                 raise DataError(

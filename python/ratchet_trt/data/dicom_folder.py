@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..images import is_dicom
 
-_OF_RADIOGRAPHS = ("CR", "DX", "DR", "RG", "")
+_OF_RADIOGRAPHS = ("CR", "DX", "DR", "RG", "OT", "SC", "")
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,13 @@ class DicomFolder:
             self._by_number[_as_number(accession)].append(accession)
         self._taken: set[str] = set()
 
-    def take(self, accession: str) -> list[Header] | str:
+    def take(self, accession: str, patient: str) -> list[Header] | str:
         """The study's radiographs, or else why it has none."""
-        given = accession.casefold()
-        found = self._by_number.get(_as_number(given), [])
-        if given in found and given != _as_number(given):  # with its zeros, it is as it was
-            found = [given]
+        if not (given := accession.casefold()):
+            return "it has no accession number"
+        found = self._by_number.get(given, [])
+        if given != _as_number(given):  # it still has its zeros
+            found = [given] if given in self._images else []
         if not found:
             return "no image has this accession number"
         if len(found) > 1:
@@ -79,8 +80,11 @@ class DicomFolder:
         images = self._images[found[0]]
         if len({image.patient for image in images}) > 1:
             return "its images are of several patients"
+        if len({_as_number(each.casefold()) for each in (patient, images[0].patient) if each}) > 1:
+            return "its images have another patient ID"
         self._taken.add(found[0])
-        return [image for image in images if image.modality in _OF_RADIOGRAPHS] or images
+        radiographs = [image for image in images if image.modality in _OF_RADIOGRAPHS]
+        return radiographs or f"its images are no radiographs, but {images[0].modality}"
 
     def left_over(self) -> dict[Path, str]:
         """The files that no row took, each with the reason."""
@@ -93,7 +97,7 @@ class DicomFolder:
 
 
 def _as_number(accession: str) -> str:
-    return accession.lstrip("0") if accession.isdecimal() else accession
+    return accession.lstrip("0") or "0" if accession.isdecimal() else accession
 
 
 def _files(folder: Path) -> Iterator[Path]:

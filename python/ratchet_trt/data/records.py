@@ -100,7 +100,7 @@ def read_record(
             images=images,
             labels=read_labels(fields, other_findings),
             marks=read_marks(fields.get("boxes"), list(images)),
-            traits={name: _trait(fields, columns) for name, columns in _TRAITS.items()},
+            traits={name: text for name in _TRAITS if (text := _trait(fields, _TRAITS[name]))},
             accession=accession,
         )
     except ValueError as error:

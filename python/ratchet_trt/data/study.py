@@ -51,7 +51,7 @@ class Study:
     tags: tuple[str, ...] | None = None  # None where the source has no tags
     mti: tuple[str, ...] | None = None  # the Medical Text Indexer's, which Open-i has as well
     labels: Mapping[str, bool] = field(default_factory=dict, hash=False)  # without the unknown ones
-    traits: dict[str, str] = field(default_factory=dict, hash=False)  # sex, age, view and device
+    traits: dict[str, str] = field(default_factory=dict, compare=False)  # sex, age, view and device
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,11 @@ def _known(study: Study, by_tags: bool) -> dict[str, bool]:
     else:
         kinds = [study.labels.get(kind) for kind in KINDS_OF_OPACITY]
         known = {"opacity": any(kinds)} if any(kinds) or None not in kinds else {}
-    return known | dict(study.labels)
+    known |= study.labels
+    lesions = [known.get(kind) for kind in ("mass", "nodule")]
+    if "lung_lesion" not in study.labels and (any(lesions) or None not in lesions):
+        known["lung_lesion"] = any(lesions) or known.get("lung_lesion", False)
+    return known
 
 
 def _only(found: set[str]) -> dict[str, bool]:
@@ -44,6 +48,7 @@ def _only(found: set[str]) -> dict[str, bool]:
 
 def _reported(study: Study) -> set[str]:
     """As with MeSH tags, a doubt counts, and an infiltrate is a consolidation."""
-    claims = _engine.read_claims(f"{study.findings}\n{study.impression}")
+    claims = _engine.read_claims(f"{study.findings}\n\n{study.impression}")
     found = {claim.subject for claim in claims if claim.stance != "denied"}
-    return found | {"consolidation"} if "infiltration" in found else found
+    found |= {"consolidation"} if "infiltration" in found else set()
+    return found | {"opacity"} if found.intersection(KINDS_OF_OPACITY) else found

@@ -16,6 +16,7 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
 
 _MAX_DEFLATED_HEADER = 4 << 20
+_LAST_DUMMY_DATE = "19700101"  # an anonymiser may give every date this value, or an earlier one
 MANUFACTURER = "ratchet_trt"  # our own output is known by this, so it must never change
 # Anonymisers and templates reuse UIDs, and two patients must never share a report.
 _STUDY = (
@@ -97,17 +98,17 @@ def presentation_intent(dataset: Dataset) -> str:
 
 
 def patient_age(dataset: Dataset) -> str:
-    """As PatientAge has it, or else from the dates. An anonymiser leaves those equal or empty."""
+    """As PatientAge has it, or else from the dates."""
     days = (
         text(dataset, f"{kind}Date") for kind in ("PatientBirth", "Study", "Acquisition", "Content")
     )
     born, *taken = (re.sub(r"[./-]", "", day) for day in days)
     day = next(filter(None, taken), "")
-    if re.search("[1-9]|^0+D", stated := text(dataset, "PatientAge")):
+    stated = text(dataset, "PatientAge")
+    has_dates = re.fullmatch(r"[0-9]{8} [0-9]{8}", f"{born} {day}") and born <= day
+    if re.search("[1-9]", stated) or not has_dates or born == day <= _LAST_DUMMY_DATE:
         return stated
-    if re.fullmatch(r"[0-9]{8} [0-9]{8}", f"{born} {day}") and born < day:
-        return f"{(int(day) - int(born)) // 10_000:03}Y"
-    return ""
+    return f"{(int(day) - int(born)) // 10_000:03}Y"
 
 
 def body_part(dataset: Dataset) -> str:

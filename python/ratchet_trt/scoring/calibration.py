@@ -14,6 +14,7 @@ from .tallies import Array
 
 LEAST_CASES = 5  # with a finding, and without it, to calibrate
 _CONFIDENCE = 0.8  # that a rule-out threshold keeps the sensitivity that was asked
+_LEAST_TO_ASSERT = 0.2  # the best F1 of a finding that is hardly seen lies at a few percent
 _LEAST_SLOPE = 1e-3  # a curve that fell would turn the findings' order round
 
 
@@ -26,6 +27,7 @@ def calibrated(name: str, logits: Array, truth: NDArray[np.bool_], sensitivity: 
     finding = Finding(name, *_logistic_curve(logits, truth))
     absent = finding.probability(rule_out_threshold(logits[truth], sensitivity))
     present = _best_f1_threshold(np.array([finding.probability(logit) for logit in logits]))
+    present = max(present, _LEAST_TO_ASSERT)
     # Where a finding is so plain that the two cross, what lies between them is uncertain.
     return dataclasses.replace(finding, present=max(present, absent), absent=min(present, absent))
 

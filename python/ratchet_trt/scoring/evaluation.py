@@ -75,6 +75,8 @@ def studies_to_score(
 ) -> tuple[list[Study], list[str]]:
     """Those of a split, or of "all", with labels or the scored sections, and the others' ids."""
     studies = collection.studies if split == "all" else collection.split(split)
+    if collection.is_a_sites_table:  # where an impression alone still says which findings there are
+        with_impression = True
     scorable = [study for study in studies if study.labels or _true_text(study, with_impression)]
     if len(scorable) < 2:
         advice = "--sections both" if len(studies) > 1 else "another --split, or --split all"

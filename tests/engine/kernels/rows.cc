@@ -27,6 +27,24 @@ void check_rounding(std::span<const float> values, std::span<const int16_t> whol
 
 }  // namespace
 
+TEST_CASE("gelu") {
+  for_each_count([](const Kernels& kernels, Noise& noise, int count) {
+    std::vector<float> values = noise.values(count);
+    std::vector<double> expected(count);
+    for (int i = 0; i < count; ++i) {
+      values[i] *= static_cast<float>(1 + i % 20);
+      expected[i] = values[i] * (1 + std::erf(values[i] / std::sqrt(2.0))) / 2;
+    }
+    values.push_back(kUntouched);
+    kernels.gelu(values.data(), count);
+    CHECK(largest_error(std::span(values).first(count), expected) < 1e-5);
+    CHECK(values.back() == kUntouched);
+    values[0] = -INFINITY;  // an overflow must not become a zero
+    kernels.gelu(values.data(), count);
+    CHECK(std::isnan(values[0]));
+  });
+}
+
 TEST_CASE("round") {
   for_each_count([](const Kernels& kernels, Noise& noise, int count) {
     std::vector<float> values = noise.values(count);
