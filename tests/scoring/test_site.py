@@ -172,6 +172,12 @@ def test_reports_are_a_truth_too(home, known, tmp_path):
     assert result["unlabelled"] == ["lung_cyst"]
 
 
+def test_reports_in_another_language_are_no_truth(home, tmp_path):
+    rows = [[n, ("Kein Pneumothorax.", "Erguss links.")[n % 2]] for n in range(1, 31)]
+    result = scores(home, site.write_table(tmp_path / "ris.csv", ["Accession", "Report"], rows))
+    assert (result["findings"], len(result["unlabelled"])) == ({}, 3)
+
+
 def test_calibrated_on_one_half_it_keeps_its_sensitivity_on_the_other(home, rows, tmp_path):
     first, second = (
         site.write_table(tmp_path / f"{n}.csv", HEADER, rows[n * 200 :][:200]) for n in (0, 1)

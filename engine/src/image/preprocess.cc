@@ -119,8 +119,8 @@ std::vector<Share> triangle_shares(const AxisPlacement& axis, int size) {
     const auto weight = [&](int at) {
       return std::max(1 - std::abs(at + 0.5 - centre) / reach, 0.0);
     };
-    const int first = std::max(static_cast<int>(centre - reach + 0.5), 0);
-    const int end = std::min(static_cast<int>(centre + reach + 0.5), axis.extent);
+    const int first = std::max(static_cast<int>(std::lround(centre - reach)), 0);
+    const int end = std::min(static_cast<int>(std::lround(centre + reach)), axis.extent);
     double total = 0;
     for (int source = first; source < end; ++source) total += weight(source);
     for (int source = first; source < end; ++source) {

@@ -44,8 +44,8 @@ std::optional<Stance> stance_on(const Organ& organ, Words part, size_t begin, si
     if (!organ.is_told_by_size || verdicts().large.match(rest) == 0) return std::nullopt;
     return stance_at(part, std::max(at + 1, begin), std::max(at + 1, end));
   };
-  for (size_t at = begin; at-- > near && !Place{part, at}.is({",", "and", "with"});) {
-    if (const auto stance = verdict_at(at)) return stance;
+  for (size_t at = begin; at > near && !Place{part, at}.follows({",", "and", "with"}); --at) {
+    if (const auto stance = verdict_at(at - 1)) return stance;
   }
   for (size_t at = end; at < part.size() && !Place{part, at}.is({"with", "without"}); ++at) {
     if (const auto stance = verdict_at(at)) return stance;

@@ -66,7 +66,7 @@ Subject subject_of_finding(std::string_view finding) {
   const std::vector<std::string_view> words = clauses(spoken).front();
   for (const Subject& known : known_subjects()) {
     // "pulmonary edema" is edema, but "subcutaneous emphysema" is not emphysema.
-    const size_t skipped = words.size() > 1 && has_any({words.data(), 1}, {"lung", "pulmonary"});
+    const size_t skipped = words.size() > 1 && Place{words, 0}.is({"lung", "pulmonary"}) ? 1 : 0;
     for (const Words name : {Words(words), Words(words).subspan(skipped)}) {
       if (known.name == finding || (!name.empty() && known.names.match(name) == name.size())) {
         return known;

@@ -102,6 +102,8 @@ def evaluate(
 
             complain("Scoring")
             diagnosis = diagnose(outcomes)
+            if not diagnosis.findings:
+                complain("warning: no column, tag or English report gives any finding's truth.")
             with_text = [study for study in with_text if study.id not in failed]
             text = _score_text(collection, with_text, records, with_impression)
             run = {

@@ -72,7 +72,7 @@ Reader::Reader(const Config& config, const Weights& weights, const Parts& parts,
       tag_embedding_(Rows::rounded(parts.tag_encoder.embedding, materials_.precision)),
       among_tags_(materials_, parts.tag_encoder.attention, config.decoder, config.decoder.heads),
       tag_ffn_(materials_, parts.tag_encoder.ffn, config.decoder) {
-  if (config.observes()) head_.emplace(config, weights, precision);
+  if (config.observes()) head_ = std::make_unique<Head>(config, weights, precision);
 }
 
 ChosenView Reader::frame(const Image& image) const {
@@ -148,7 +148,8 @@ std::vector<int> Reader::tell_states(const PreparedStudy& study, std::span<const
   rows.push_back(first_verdict + (assessment.abnormality >= kAbnormal ? 1 : 0));
 
   if (assessment.abnormality >= abnormal_from_ || std::ranges::any_of(tags, &Tag::reported)) {
-    std::ranges::stable_sort(tags, std::greater(), &Tag::probability);
+    std::ranges::sort(tags, {},
+                      [](const Tag& tag) { return std::pair(-tag.probability, tag.name); });
     for (int rank = 0; rank < std::ssize(tags); ++rank) {
       if (rank < top_tags_ || tags[rank].reported) assessment.tags.push_back(tags[rank]);
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -47,7 +47,7 @@ class Reader final : public StudyReader {
   std::vector<std::string> tag_names_;
   std::vector<float> thresholds_;
   int top_tags_;
-  std::optional<Head> head_;
+  std::unique_ptr<Head> head_;  // a file of format 1 has none
 
   // The data encoder
   Dense projection_;
