@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-    page = browser.new_page(viewport={"width": 1180, "height": 700}, device_scale_factor=1.5)
+    page = browser.new_page(viewport={"width": 1180, "height": 850}, device_scale_factor=1.5)
     page.goto(Path("build/demo.html").resolve().as_uri())
     page.locator(".observation").first.hover()
     page.screenshot(path="docs/page.jpg", quality=88)
