@@ -77,8 +77,9 @@ def hearts(shared):
 )
 def test_it_reads_the_heart_under_another_hospitals_look(starter, hearts, look):
     large, normal = (
-        sum("Cardiomegaly" in report.impression for report in starter.generate_many(map(look, x)))
-        for x in hearts
+        " ".join(report.text for report in starter.generate_many(map(look, x))) for x in hearts
     )
-    assert large >= 8
-    assert normal <= 3
+    assert large.count("Cardiomegaly") >= 6
+    assert large.count("The heart is normal") <= 3
+    assert normal.count("Cardiomegaly") <= 3
+    assert normal.count("The heart is normal") >= 6

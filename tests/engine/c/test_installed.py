@@ -180,6 +180,7 @@ def test_what_it_says_of_a_model(load_checkpoint, in_c):
         "threads": 2,
         "max_tokens": 256,
         "max_views": 3,
+        "observations": [],
     }
 
 
