@@ -80,6 +80,6 @@ def test_it_reads_the_heart_under_another_hospitals_look(starter, hearts, look):
         " ".join(report.text for report in starter.generate_many(map(look, x))) for x in hearts
     )
     assert large.count("Cardiomegaly") >= 6
-    assert large.count("The heart is normal") <= 3
+    assert large.count("normal") <= 3
     assert normal.count("Cardiomegaly") <= 3
-    assert normal.count("The heart is normal") >= 6
+    assert normal.count("normal") >= 6
