@@ -22,6 +22,7 @@ from support.hierarchical import small_with
 from support.models import TINY
 
 NETWORKS = ("encoder", "batch-encoder", "step-1", "step-16")
+NETWORKS_WITH_A_HEAD = ("encoder", "cross", "step-1", "step-16")
 HIERARCHICAL_NETWORKS = ("features", "patches", "cross", "tags", "step-1", "step-16")
 HIERARCHICAL_NETWORKS += ("impression-step-1", "impression-step-16")
 
@@ -46,7 +47,7 @@ def assert_builds(source, folder, precision, networks=NETWORKS):
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_rtx_builds_the_starter(rtx, precision, tmp_path):
-    assert_builds("starter", tmp_path, precision)
+    assert_builds("starter", tmp_path, precision, NETWORKS_WITH_A_HEAD)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
