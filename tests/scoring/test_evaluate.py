@@ -272,7 +272,8 @@ def test_the_table_says_what_was_scored_and_pytorch_stays_out(folder):
     assert "absent.png: the image is missing" in done.stderr
     out = " ".join(done.stdout.split())
     for expected in (
-        "split test: 2 studies scored, 1 with no true findings sections findings",
+        "split test: 2 studies scored, 1 with no true findings",
+        "warnings none sections findings",
         "R2Gen's cleaning",
         "judged against the tags",
         "chosen on val",
