@@ -1,4 +1,5 @@
 #include <array>
+#include <numbers>
 #include <numeric>
 
 #include "reference.h"
@@ -33,7 +34,7 @@ TEST_CASE("gelu") {
     std::vector<double> expected(count);
     for (int i = 0; i < count; ++i) {
       values[i] *= static_cast<float>(1 + i % 20);
-      expected[i] = values[i] * (1 + std::erf(values[i] / std::sqrt(2.0))) / 2;
+      expected[i] = values[i] * (1 + std::erf(values[i] / std::numbers::sqrt2)) / 2;
     }
     values.push_back(kUntouched);
     kernels.gelu(values.data(), count);
