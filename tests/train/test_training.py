@@ -18,6 +18,7 @@ import ratchet_trt
 from ratchet_trt import data
 from ratchet_trt.convert import random_checkpoint, read_checkpoint, write_model
 from ratchet_trt.convert.networks import DenseNet, Ratchet
+from ratchet_trt.convert.recalibration import stored_findings
 from ratchet_trt.convert.stored_model import read_header
 from ratchet_trt.data import DataError, read_collection
 from ratchet_trt.train.data.augment import read_marked
@@ -125,9 +126,7 @@ def test_a_small_val_split_does_not_blind_a_fine_tuned_model_but_rules_nothing_o
     model = ratchet_trt.load(tmp_path / "m", backend="cpu")
     assert report_on(model, 1, 1).impression == "Cardiomegaly. Lung opacity."
     assert "Fine-tuned from 'staged'" in model.card["source"]
-    assert {each.absent for each in read_checkpoint(tmp_path / "m").architecture.observations} == {
-        0
-    }
+    assert {each.absent for each in stored_findings(tmp_path / "m")} == {0}
 
 
 def test_a_file_of_format_1_with_tags_is_fine_tuned_into_one_with_a_head(collection, tmp_path):
